@@ -1,0 +1,21 @@
+"""Which part of an image becomes the sample. Every size is (height, width)."""
+
+from typing import NamedTuple
+
+
+class Placement(NamedTuple):
+    """Resize the whole image to ``scaled``, take the window at (``top``, ``left``), mirror it if ``flip``."""
+
+    scaled: tuple[int, int]
+    top: int
+    left: int
+    flip: bool
+
+
+def scaled_size(original: tuple[int, int], size: tuple[int, int]) -> tuple[int, int]:
+    """The smallest size with the aspect ratio of ``original`` that covers ``size``."""
+    height, width = original
+    target_height, target_width = size
+    if target_height * width >= target_width * height:
+        return target_height, max(target_width, round(width * target_height / height))
+    return max(target_height, round(height * target_width / width)), target_width

@@ -1,0 +1,88 @@
+"""Decoding by Pillow: the route for everything but plain PNG, and the judge of every doubtful file."""
+
+import io
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from PIL import Image
+
+from torch_i1.errors import ImageError
+from torch_i1.image.quiet import silence_warnings
+
+PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+
+# Raster formats with a signature. Some of Pillow's others run an outside program, or accept any bytes.
+_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
+# Pillow refuses a valid PNG when these are large, and none of them changes a pixel.
+_PNG_METADATA = (b"tEXt", b"zTXt", b"iTXt", b"iCCP")
+_REMEDY = 'Replace the record, or pass on_error="skip".'
+
+
+def check_pixels(size: tuple[int, int], max_pixels: int, subject: str = "the image is") -> None:
+    height, width = size
+    if height * width > max_pixels:
+        raise ImageError(
+            f"{subject} {width:,} pixels wide and {height:,} high, over the limit of {max_pixels:,} pixels. "
+            'Raise max_pixels, or pass on_error="skip".'
+        )
+
+
+@contextmanager
+def open_image(data: bytes, max_pixels: int) -> Iterator[Image.Image]:
+    """The image with only its header read. Whatever goes wrong inside the block becomes an ImageError."""
+    with silence_warnings():
+        name = _identify(data)
+        try:
+            # Not Image.open, which applies Pillow's process-wide pixel limit in place of max_pixels.
+            factory, _ = Image.OPEN[name]
+            image = factory(io.BytesIO(_without_metadata(data) if name == "PNG" else data), "")
+            check_pixels((image.height, image.width), max_pixels)
+            yield image
+        except ImageError:
+            raise
+        except Exception as error:  # Pillow's plugins raise a dozen types on damaged files.
+            reason = str(error) or type(error).__name__
+            raise ImageError(f"the {name} image cannot be decoded ({reason}). {_REMEDY}") from None
+
+
+def load_rgb(data: bytes, max_pixels: int) -> Image.Image:
+    """The first frame as RGB: alpha dropped, EXIF ignored, 16-bit samples cut to their high byte."""
+    with open_image(data, max_pixels) as image:
+        image.load()
+        if image.mode.startswith("I"):  # convert() would clip 16-bit grey to white.
+            high_bytes = np.asarray(image).astype(np.int32).clip(0, 0xFFFF) >> 8
+            return Image.fromarray(high_bytes.astype(np.uint8)).convert("RGB")
+        return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _identify(data: bytes) -> str:
+    for load_plugins in (Image.preinit, Image.init):
+        load_plugins()
+        for name in _FORMATS:
+            _, accepts = Image.OPEN.get(name, (None, None))
+            # A string in place of True says that this build of Pillow lacks the codec.
+            if accepts and accepts(data[:16]) is True:
+                return name
+    if not data:
+        raise ImageError(f"the image is empty. {_REMEDY}")
+    known = ", ".join(name for name in _FORMATS if name in Image.OPEN)
+    raise ImageError(f"the image starts with {data[:16]!r}, and is none of {known}. {_REMEDY}")
+
+
+def _without_metadata(png: bytes) -> bytes:
+    """Drops sound text and profile chunks. Damaged ones stay, for Pillow to judge."""
+    view = memoryview(png)
+    kept = []
+    kept_from = 0
+    start = len(PNG_SIGNATURE)
+    while start + 12 <= len(png):
+        length, kind = struct.unpack_from(">I4s", png, start)
+        end = start + 12 + length
+        if kind in _PNG_METADATA and zlib.crc32(view[start + 4 : end - 4]).to_bytes(4) == png[end - 4 : end]:
+            kept.append(view[kept_from:start])
+            kept_from = end
+        start = end
+    return b"".join([*kept, view[kept_from:]]) if kept else png
