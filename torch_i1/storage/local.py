@@ -1,0 +1,173 @@
+"""Listing and reading files on a mounted filesystem."""
+
+import errno
+import os
+import resource
+import stat
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+
+from torch_i1.errors import ReadError, SourceError
+from torch_i1.storage.shard import Shard
+from torch_i1.storage.tree import Entry, Tree
+from torch_i1.tfrecord.tfds import is_shard_name
+
+_TRANSIENT = {
+    errno.EIO,
+    errno.ESTALE,
+    errno.EAGAIN,
+    errno.ETIMEDOUT,
+    errno.ENOTCONN,
+    errno.EMFILE,
+    errno.ENFILE,
+}
+_PAUSES = (0.0, 0.05, 0.2, 0.75, 2.0, 4.0)
+_MAX_KEPT = 8192
+
+# The descriptors of all readers in this process, since they draw on one limit.
+_open_descriptors: set[int] = set()
+
+
+def changed(shard: Shard, size: int | None = None) -> SourceError:
+    how = "" if size in (None, shard.size) else f", from {shard.size:,} to {size:,} bytes"
+    return SourceError(
+        f"{shard.path} has changed since it was listed{how}. "
+        "Let whatever writes it finish, and make the dataset again."
+    )
+
+
+class _OpenFile:
+    """Closes with its last reference, so that no thread reads from a number that has been reused."""
+
+    __slots__ = ("fd",)
+
+    def __init__(self, path: str) -> None:
+        self.fd = -1
+        self.fd = os.open(path, os.O_RDONLY)
+        _open_descriptors.add(self.fd)
+        if hasattr(os, "posix_fadvise"):
+            with suppress(OSError):  # The next read is elsewhere, so read-ahead is waste.
+                os.posix_fadvise(self.fd, 0, 0, os.POSIX_FADV_RANDOM)
+
+    def __del__(
+        self,
+        forget: Callable[[int], None] = _open_descriptors.discard,  # Bound early: globals vanish at exit.
+        close: Callable[[int], None] = os.close,
+    ) -> None:
+        if self.fd >= 0:
+            forget(self.fd)
+            close(self.fd)
+
+
+class LocalReader:
+    """Reads ranges with ``pread``. It takes no lock, and keeps files open while descriptors are plenty."""
+
+    def __init__(
+        self, cancelled: threading.Event, retry_for: float, on_retry: Callable[[], None], *, keep: bool = True
+    ) -> None:
+        self._cancelled, self._retry_for, self._on_retry = cancelled, retry_for, on_retry
+        self._files: dict[str, _OpenFile] = {}
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._allowance = (_MAX_KEPT if limit < 0 else min(limit // 4, _MAX_KEPT)) if keep else 0
+
+    def read(self, shard: Shard, start: int, stop: int) -> bytes:
+        try:
+            return self._read_once(shard, start, stop)
+        except OSError as error:
+            failure = error.errno, error.strerror
+        waited = 0.0
+        for pause in _PAUSES:
+            if failure[0] not in _TRANSIENT or waited + pause > self._retry_for:
+                break
+            self._files.pop(shard.path, None)
+            if failure[0] in (errno.EMFILE, errno.ENFILE):
+                self._allowance = 0
+                self._files.clear()
+            if self._cancelled.wait(pause):
+                break
+            waited += pause
+            self._on_retry()
+            try:
+                return self._read_once(shard, start, stop)
+            except OSError as error:
+                failure = error.errno, error.strerror
+        kind = SourceError if failure[0] in (errno.ENOENT, errno.EACCES, errno.EPERM) else ReadError
+        raise kind(f"{shard.path}, byte {start:,}: {failure[1]}. Check the file and the disk that it is on.")
+
+    def _read_once(self, shard: Shard, start: int, stop: int) -> bytes:
+        file = self._files.get(shard.path) or self._open(shard.path)
+        try:
+            data = os.pread(file.fd, stop - start, start)
+            while len(data) < stop - start:
+                more = os.pread(file.fd, stop - start - len(data), start + len(data))
+                if not more:
+                    break
+                data += more
+            # After the read, so that a write just before it cannot slip through.
+            status = os.fstat(file.fd)
+        finally:
+            del file  # A traceback would keep it open.
+        if status.st_size != shard.size or str(status.st_mtime_ns) != shard.stamp:
+            raise changed(shard, status.st_size)
+        if len(data) < stop - start:
+            raise OSError(errno.EIO, "the read ended early")
+        return data
+
+    def _open(self, path: str) -> _OpenFile:
+        file = _OpenFile(path)
+        if len(_open_descriptors) <= self._allowance:
+            self._files[path] = file
+        return file
+
+    def close(self) -> None:
+        self._allowance = 0
+        self._files.clear()
+
+
+class LocalTree(Tree):
+    def __init__(self, retry_for: float) -> None:
+        self._reader = LocalReader(threading.Event(), retry_for, lambda: None, keep=False)
+        self._real_folder = cache(os.path.realpath)
+
+    def stat(self, path: str) -> Entry | None:
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP):
+                return None
+            raise SourceError(f"{path}: {error.strerror}. Check its folder's permissions and disk.") from None
+        if stat.S_ISDIR(status.st_mode):
+            return Entry(path, True)
+        # A pipe or a device has no size, and would pass for an empty shard.
+        size = status.st_size if stat.S_ISREG(status.st_mode) else -1
+        return Entry(path, False, size, str(status.st_mtime_ns))
+
+    def children(self, folder: str) -> list[Entry]:
+        try:
+            names = os.listdir(folder)
+        except OSError as error:
+            raise SourceError(f"{folder}: {error.strerror}. Check its permissions and its disk.") from None
+        paths = [os.path.join(folder, name) for name in names]
+        # A broken link with a shard's name stays, to be reported if it is chosen.
+        return [
+            entry or Entry(path, False, -1)
+            for path, name, entry in zip(paths, names, self.stat_all(paths), strict=True)
+            if entry or is_shard_name(name)
+        ]
+
+    def describe(self, path: str) -> str:
+        return path
+
+    def shard(self, entry: Entry) -> Shard:
+        if entry.size < 0:
+            raise SourceError(f"{entry.path} is a broken link, a pipe or a device. Put a file in its place.")
+        return Shard(entry.path, entry.name, entry.size, entry.stamp)
+
+    def head(self, shard: Shard, length: int) -> bytes:
+        return self._reader.read(shard, 0, length)
+
+    def identity(self, shard: Shard) -> str:
+        # Links to one file under several names are deliberate, as in the Hub's cache.
+        return f"{self._real_folder(os.path.dirname(shard.path))}/{shard.name}"

@@ -1,0 +1,47 @@
+"""The results of listing a source: plain values that cross process borders."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Literal
+
+__all__ = ["Listing", "Shard"]
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One file of records."""
+
+    path: str
+    """For messages: it holds no credentials and no query string. Absolute, if local."""
+    name: str
+    size: int
+    stamp: str
+    """Changes when the file does: its modification time, ETag or commit."""
+    compression: Literal["gzip", "zlib"] | None = None
+    local: bool = True
+    url: str = field(default="", repr=False)
+    """Where a remote shard is read from. It may be signed, so it must not be shown or saved."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The shards of one source, and what its metadata says about them."""
+
+    shards: tuple[Shard, ...]
+    label: str
+    """The source, for messages."""
+    revision: str = ""
+    """The Hub commits that the shards are pinned to, joined by commas."""
+    declared_counts: tuple[int | None, ...] = ()
+    """Each shard's number of records according to metadata, unchecked."""
+    num_records: int | None = None
+    """The total according to metadata, where that agrees with the files."""
+    missing: tuple[str, ...] = ()
+    """The names of shards that are promised but absent."""
+    fingerprint: str = field(init=False)
+    """Identifies the data wherever it is stored. Saved states hold it, so it can never change."""
+
+    def __post_init__(self) -> None:
+        text = "".join(f"{shard.name}\0{shard.size}\n" for shard in self.shards)
+        digest = hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
+        object.__setattr__(self, "fingerprint", digest[:16])
