@@ -1,0 +1,1 @@
+"""Captions: choosing one, and tokenizing it."""

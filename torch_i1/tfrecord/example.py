@@ -1,0 +1,89 @@
+"""``tf.train.Example``, in a private descriptor pool so that it lives beside TensorFlow's."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
+
+from torch_i1.errors import ConfigError, SchemaError
+from torch_i1.tfrecord.framing import Buffer
+
+Values: TypeAlias = list[bytes] | np.ndarray[Any, Any]
+"""One feature: a list of byte strings, or an int64 or float32 array."""
+
+_Field = descriptor_pb2.FieldDescriptorProto
+_LISTS = {"bytes_list": _Field.TYPE_BYTES, "float_list": _Field.TYPE_FLOAT, "int64_list": _Field.TYPE_INT64}
+
+
+def _build_example_class() -> Any:
+    file = descriptor_pb2.FileDescriptorProto(name="example.proto", package="i1", syntax="proto3")
+    feature = file.message_type.add(name="Feature")
+    feature.oneof_decl.add(name="kind")
+    for number, (name, value_type) in enumerate(_LISTS.items(), 1):
+        values = file.message_type.add(name=name)
+        values.field.add(name="value", number=1, type=value_type, label=_Field.LABEL_REPEATED)
+        feature.field.add(name=name, number=number, type_name=f".i1.{name}", oneof_index=0)
+    features = file.message_type.add(name="Features")
+    entry = features.nested_type.add(name="FeatureEntry")
+    entry.options.map_entry = True
+    entry.field.add(name="key", number=1, type=_Field.TYPE_STRING)
+    entry.field.add(name="value", number=2, type_name=".i1.Feature")
+    features.field.add(
+        name="feature", number=1, type_name=".i1.Features.FeatureEntry", label=_Field.LABEL_REPEATED
+    )
+    file.message_type.add(name="Example").field.add(name="features", number=1, type_name=".i1.Features")
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("i1.Example"))
+
+
+_Example = _build_example_class()
+
+
+def parse_example(payload: Buffer, names: tuple[str, ...] | None = None) -> dict[str, Values]:
+    """The features of one payload: those of ``names`` that it has, or all."""
+    try:
+        features = _Example.FromString(payload).features.feature
+    except DecodeError:
+        raise SchemaError("the record is intact, but is not a tf.train.Example") from None
+    wanted = sorted(features) if names is None else names
+    return {name: _values(features[name]) for name in wanted if name in features}
+
+
+def _values(feature: Any) -> Values:
+    kind = feature.WhichOneof("kind")
+    if kind == "int64_list":
+        return np.array(feature.int64_list.value, np.int64)
+    if kind == "float_list":
+        return np.array(feature.float_list.value, np.float32)
+    values: list[bytes] = feature.bytes_list.value[:]
+    return values
+
+
+def serialize_example(features: Mapping[str, object]) -> bytes:
+    """A payload from text, bytes, integers or floats, each alone or in a list or array."""
+    example = _Example()
+    for name, value in features.items():
+        feature = example.features.feature[name]
+        items = [value] if isinstance(value, str | bytes) else value
+        if isinstance(items, list | tuple) and all(isinstance(item, str | bytes) for item in items):
+            feature.bytes_list.value.extend(
+                item.encode() if isinstance(item, str) else item for item in items
+            )
+            feature.bytes_list.SetInParent()
+            continue
+        numbers = np.asarray(value).ravel()
+        if numbers.dtype.kind not in "biuf":
+            raise ConfigError(
+                f"The feature {name!r} must hold text, bytes, integers or floats, not {value!r:.80}."
+            )
+        if numbers.dtype.kind == "f":
+            feature.float_list.value.extend(numbers.tolist())
+            feature.float_list.SetInParent()
+        else:
+            feature.int64_list.value.extend(map(int, numbers.tolist()))
+            feature.int64_list.SetInParent()
+    payload: bytes = example.SerializeToString(deterministic=True)
+    return payload

@@ -1,0 +1,141 @@
+"""Two ways to hold a shard's bytes for a walk: a window on a plain file, and a forward-only stream."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+from torch_i1.tfrecord.framing import FRAME_BYTES, HEADER_BYTES, Buffer
+
+ReadRange: TypeAlias = Callable[[int, int], Buffer]
+
+_INFLATE_STEP_BYTES = 2**16
+_MAX_OUTPUT_BYTES = 2**20
+BAD_STREAM_CHECKSUM = "the compressed stream's own checksum does not match"
+
+
+class Window:
+    """Random access to a plain shard, with one range of it in memory."""
+
+    def __init__(self, read: ReadRange, size: int, *, max_record_bytes: int = 0) -> None:
+        self.size = size
+        self._fetch = read
+        self._max_tail_bytes = max_record_bytes + FRAME_BYTES + HEADER_BYTES
+        self._start = self._stop = 0
+        self._held = memoryview(b"")
+        # The rest of a record that runs past the range. Kept apart, as joining would copy the whole range.
+        self._tail = b""
+
+    def load(self, start: int, stop: int) -> None:
+        self._held, self._tail = memoryview(b""), b""
+        self._start, self._stop = start, min(stop, self.size)
+        self._held = memoryview(self._fetch(self._start, self._stop))
+
+    def read(self, start: int, stop: int) -> Buffer:
+        stop = min(stop, self.size)
+        if start >= stop:
+            return b""
+        if self._start <= start and stop <= self._stop:
+            return self._held[start - self._start : stop - self._start]
+        if not self._held or start < self._start or stop - self._stop > self._max_tail_bytes:
+            return self._fetch(start, stop)
+        if (tail_stop := self._stop + len(self._tail)) < stop:
+            self._tail += self._fetch(tail_stop, stop)
+        tail = self._tail[max(0, start - self._stop) : stop - self._stop]
+        return b"".join((self._held[start - self._start :], tail))
+
+    def forget(self, offset: int) -> None:
+        pass
+
+
+class _BrokenStreamError(Exception):
+    pass
+
+
+class Stream:
+    """A whole shard, plain or compressed, read forward in bounded memory.
+
+    A compressed stream that breaks ends there, and ``problem`` then says why.
+    """
+
+    size = None
+
+    def __init__(
+        self, read: ReadRange, stored_size: int, *, compression: str | None, read_bytes: int
+    ) -> None:
+        stored = (read(at, min(at + read_bytes, stored_size)) for at in range(0, stored_size, read_bytes))
+        self._chunks: Iterator[Buffer] = _inflate(stored) if compression else stored
+        self._buffer = bytearray()
+        self._keep_from = 0
+        self.reached = 0
+        self.problem: str | None = None
+
+    def read(self, start: int, stop: int) -> bytes:
+        while self.reached < stop and self._read_more():
+            pass
+        base = self.reached - len(self._buffer)
+        with memoryview(self._buffer) as view:
+            return bytes(view[start - base : stop - base])
+
+    def forget(self, offset: int) -> None:
+        self._keep_from = max(self._keep_from, offset)
+
+    def _read_more(self) -> bool:
+        try:
+            chunk = next(self._chunks, None)
+        except _BrokenStreamError as error:
+            self.problem, chunk = str(error), None
+        if chunk is None:
+            return False
+        self._buffer += chunk
+        self.reached += len(chunk)
+        del self._buffer[: max(0, self._keep_from - (self.reached - len(self._buffer)))]
+        return True
+
+
+def _inflate(stored: Iterator[Buffer]) -> Iterator[bytes]:
+    """Decompress gzip or zlib members, one after another."""
+    inflater = None
+    for chunk in stored:
+        for at in range(0, len(chunk), _INFLATE_STEP_BYTES):
+            pending = bytes(chunk[at : at + _INFLATE_STEP_BYTES])
+            while pending:
+                if inflater is None:
+                    # Tape and block tools pad files with zeros.
+                    if not (pending := pending.lstrip(b"\0")):
+                        break
+                    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+                yield from _feed(inflater, pending)
+                pending = inflater.unused_data
+                if inflater.eof:
+                    inflater = None
+    if inflater is not None:
+        raise _BrokenStreamError("the compressed shard is cut off")
+
+
+def _feed(inflater: "zlib._Decompress", data: bytes) -> Iterator[bytes]:
+    while True:
+        before = inflater.copy()
+        try:
+            output = inflater.decompress(data, _MAX_OUTPUT_BYTES)
+        except zlib.error as error:
+            yield _salvage(before, data)
+            if "incorrect data check" in str(error) or "incorrect length check" in str(error):
+                raise _BrokenStreamError(BAD_STREAM_CHECKSUM) from None
+            raise _BrokenStreamError(
+                "the compressed data is damaged, and nothing after it can be read"
+            ) from None
+        yield output
+        data = inflater.unconsumed_tail
+        if inflater.eof or (not data and len(output) < _MAX_OUTPUT_BYTES):
+            return
+
+
+def _salvage(inflater: "zlib._Decompress", data: bytes) -> bytes:
+    """The output before an error, which a failing call throws away."""
+    output = bytearray()
+    for at in range(len(data)):
+        try:
+            output += inflater.decompress(data[at : at + 1])
+        except zlib.error:
+            break
+    return bytes(output)

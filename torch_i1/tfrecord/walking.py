@@ -1,0 +1,150 @@
+"""Finding where records start and end, from any offset and across damage."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+from torch_i1.tfrecord.framing import (
+    BAD_LENGTH,
+    CUT_OFF,
+    FRAME_BYTES,
+    HEADER_BYTES,
+    Buffer,
+    find_problem,
+    name_impostor,
+    payload_length,
+)
+
+# The top half of a length, then a checksum. Ruling out a zero checksum keeps runs of zeros quick to cross.
+_HEADER_MARK = re.compile(rb"\x00\x00\x00\x00(?!\x00\x00\x00\x00)")
+_SEARCH_BYTES = 2**18
+_IMPOSTOR_BYTES = 256
+
+
+class ShardBytes(Protocol):
+    """A shard's bytes after any decompression."""
+
+    @property
+    def size(self) -> int | None:
+        """None for a stream, which can only be read forward."""
+
+    def read(self, start: int, stop: int) -> Buffer:
+        """Short only at the end of the data."""
+
+    def forget(self, offset: int) -> None:
+        """Promise not to read before this offset again."""
+
+
+class Extent(NamedTuple):
+    """One record, or with a ``problem`` one stretch of damage. Payloads are not checked yet."""
+
+    start: int
+    stop: int
+    problem: str | None = None
+
+
+def walk(data: ShardBytes, start: int, stop: int, max_record_bytes: int) -> Iterator[Extent]:
+    """The records whose header starts in [start, stop), and the damage that follows any of them.
+
+    Walks over ranges that tile a shard yield each record once, and between them report all damage.
+    """
+    walker = _Walker(data, stop, max_record_bytes)
+    return (extent for extent in walker.follow(walker.entry_point(start)) if extent.start >= start)
+
+
+class _Walker:
+    def __init__(self, data: ShardBytes, stop: int, max_record_bytes: int) -> None:
+        self._data = data
+        self._stop = stop
+        self._max_record_bytes = max_record_bytes
+
+    def entry_point(self, start: int) -> int:
+        """A record's offset from which ``follow`` reaches everything at or after ``start``."""
+        if start == 0:
+            return 0
+        first = next(self._candidates(start, self._stop), self._stop)
+        if first == self._stop or self._confirmed(first):
+            return first
+        # A damaged record, or bytes inside a payload that look like a header: only earlier records can tell.
+        reach = _SEARCH_BYTES
+        while reach < start:
+            if (earlier := self._search(start - reach, start)) < start:
+                return earlier
+            reach *= 4
+        return 0
+
+    def follow(self, offset: int) -> Iterator[Extent]:
+        if offset >= self._stop:
+            return
+        header = self._header(offset)
+        while header:
+            length = payload_length(header)
+            if length is None:
+                # Reported even past `stop`: the next range's search cannot know that a record began here.
+                problem = self._describe_bad_header(offset, header)
+                extent = Extent(offset, max(offset, self._search(offset + 1, self._stop)), problem)
+                header = self._header(extent.stop) if extent.stop < self._stop else b""
+            elif offset >= self._stop:
+                return
+            else:
+                extent, header = self._measure(offset, length)
+            yield extent
+            offset = extent.stop
+            self._data.forget(offset)
+
+    def _measure(self, offset: int, length: int) -> tuple[Extent, Buffer]:
+        """The record at a sound header, and the header that follows it."""
+        end = offset + length + FRAME_BYTES
+        size = self._data.size
+        if length > self._max_record_bytes and size is None:
+            self._data.forget(end)
+            return Extent(offset, end), self._header(end)
+        following = self._header(end)
+        if payload_length(following) is not None or end == size or self._payload_is_sound(offset, length):
+            return Extent(offset, end), following
+        # Bytes may be missing from this record, so that the next one starts before its announced end.
+        limit = min(end, self._stop)
+        if (resume := self._search(offset + HEADER_BYTES, limit, keep=True)) < limit:
+            return Extent(offset, resume, "part of the record is missing"), self._header(resume)
+        if not self._data.read(end - 1, end):
+            return Extent(offset, end, CUT_OFF), b""
+        return Extent(offset, end), following
+
+    def _search(self, start: int, stop: int, *, keep: bool = False) -> int:
+        """The first confirmed header in [start, stop), or ``stop``."""
+        return next(filter(self._confirmed, self._candidates(start, stop, keep=keep)), stop)
+
+    def _candidates(self, start: int, stop: int, *, keep: bool = False) -> Iterator[int]:
+        for base in range(start, stop, _SEARCH_BYTES):
+            if not keep:
+                self._data.forget(base)
+            window = self._data.read(base, min(base + _SEARCH_BYTES, stop) + HEADER_BYTES - 1)
+            if len(window) < HEADER_BYTES:
+                return
+            position = 4
+            while mark := _HEADER_MARK.search(window, position):
+                found = mark.start() - 4
+                if payload_length(window[found : found + HEADER_BYTES]) is not None:
+                    yield base + found
+                position = mark.start() + 1
+
+    def _confirmed(self, offset: int) -> bool:
+        length = payload_length(self._header(offset))
+        if length is None or (length > self._max_record_bytes and self._data.size is None):
+            return False
+        end = offset + length + FRAME_BYTES
+        if end == self._data.size or payload_length(self._header(end)) is not None:
+            return True
+        return self._payload_is_sound(offset, length)
+
+    def _payload_is_sound(self, offset: int, length: int) -> bool:
+        if length > self._max_record_bytes:
+            return False
+        return find_problem(self._data.read(offset, offset + length + FRAME_BYTES)) is None
+
+    def _header(self, offset: int) -> Buffer:
+        return self._data.read(offset, offset + HEADER_BYTES)
+
+    def _describe_bad_header(self, offset: int, header: Buffer) -> str:
+        impostor = name_impostor(self._data.read(0, _IMPOSTOR_BYTES)) if offset == 0 else None
+        return impostor or (BAD_LENGTH if len(header) == HEADER_BYTES else CUT_OFF)
