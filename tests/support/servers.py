@@ -1,0 +1,126 @@
+"""Servers on loopback for the real clients: the mock Hub, plain HTTP with ranges, and moto's S3."""
+
+import html
+import logging
+import os
+import socket
+import tempfile
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+from urllib.parse import quote, unquote, urlsplit
+
+from tests.support import loopback
+from tests.support.mock_hub import MockHub
+
+
+class FileHandler(loopback.Handler):
+    def do_GET(self):
+        site, url = self.site, urlsplit(self.path)  # As a proxy, it is sent whole URLs.
+        site.count("requests")
+        site.last_request = SimpleNamespace(target=self.path, headers=self.headers)
+        time.sleep(site.opt.latency)
+        target = site.locate(unquote(url.path).lstrip("/"))
+        if site.opt.token and self.headers.get("Authorization") != f"Bearer {site.opt.token}":
+            self.reply(401)
+        elif site.opt.query and url.query != site.opt.query:
+            self.reply(403)
+        elif target is None or (target.is_dir() and not site.opt.index):
+            self.reply(404)
+        elif target.is_dir():
+            names = [child.name + "/" * child.is_dir() for child in target.iterdir()]
+            links = "".join(f'<a href="{quote(name)}">{html.escape(name)}</a>' for name in ["../", *names])
+            self.reply(200, f"<!doctype html>{links}".encode(), {"Content-Type": "text/html"})
+        else:
+            self.send_file(target, site.fault() if self.command == "GET" else None)
+
+    do_HEAD = do_GET
+
+
+class FileServer(loopback.Site):
+    """Counts requests, body_bytes and faults."""
+
+    handler = FileHandler
+    options = loopback.OPTIONS | {
+        "index": (True, "whether folders have a page of links"),
+        "query": ("", "every URL needs this query string, as a signed one does"),
+    }
+
+
+def serve_http(folder, **options):
+    """A context manager that serves `folder` at its `url`. See loopback.OPTIONS for latency and faults."""
+    return FileServer(folder, **options)
+
+
+@contextmanager
+def hub_endpoint(url):
+    """Point huggingface_hub at `url`, in this process and its children, without the user's own token."""
+    from huggingface_hub import constants
+
+    with tempfile.TemporaryDirectory() as home:
+        token_path = os.path.join(home, "token")
+        variables = {"HF_ENDPOINT": url, "HF_HOME": home, "HF_TOKEN_PATH": token_path, "HF_HUB_OFFLINE": "0"}
+        settings = {
+            "ENDPOINT": url,
+            "HUGGINGFACE_CO_URL_TEMPLATE": url + "/{repo_id}/resolve/{revision}/{filename}",
+            "HF_TOKEN_PATH": token_path,
+            "HF_HUB_OFFLINE": False,
+            "HF_HUB_DISABLE_TELEMETRY": True,
+        }
+        with mock.patch.dict(os.environ, variables), mock.patch.multiple(constants, **settings):
+            os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+            for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
+                os.environ.pop(name, None)
+            yield
+
+
+@contextmanager
+def serve_hub(folder, **options):
+    """Serve `folder` as the dataset "org/name", and yield the MockHub. See mock_hub.OPTIONS."""
+    with MockHub(folder, **options) as hub, hub_endpoint(hub.url):
+        yield hub
+
+
+@contextmanager
+def closed_port():
+    """The URL of a loopback port that is ours, and refuses connections."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{reserved.getsockname()[1]}"
+
+
+def s3_options(endpoint):
+    """`storage_options` with dummy credentials, for an S3 server on loopback."""
+    return {
+        "key": "dummy-key-id",
+        "secret": "dummy-secret-key",
+        "endpoint_url": endpoint,
+        "client_kwargs": {"region_name": "us-east-1"},
+    }
+
+
+@contextmanager
+def serve_s3(folder):
+    """Copy `folder` into moto's server. Yields its `url`, `storage_options`, `bucket` and a boto3 `client`."""
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    try:
+        options = s3_options(f"http://127.0.0.1:{server.get_host_and_port()[1]}")
+        bucket = f"bucket-{os.urandom(4).hex()}"  # All of a process's moto servers share their buckets.
+        with mock.patch.dict(os.environ, AWS_EC2_METADATA_DISABLED="true"):
+            session = boto3.Session(options["key"], options["secret"], region_name="us-east-1")
+            with closing(session.client("s3", endpoint_url=options["endpoint_url"])) as client:
+                client.create_bucket(Bucket=bucket)
+                for file in filter(Path.is_file, Path(folder).rglob("*")):
+                    key = f"data/{file.relative_to(folder).as_posix()}"
+                    client.put_object(Bucket=bucket, Key=key, Body=file.read_bytes())
+                url = f"s3://{bucket}/data"
+                yield SimpleNamespace(url=url, storage_options=options, bucket=bucket, client=client)
+    finally:
+        server.stop()
