@@ -1,20 +1,49 @@
-"""The decoding functions that the pipes call."""
+"""The functions that the pipes call. All are safe in threads, and bad bytes only ever give an ImageError."""
 
+import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from torch_i1.errors import ImageError
-from torch_i1.image import reference
 from torch_i1.image.geometry import Placement
-from torch_i1.image.pillow import check_pixels, load_rgb
+from torch_i1.image.header import PNG_SIGNATURE, declared_size
+from torch_i1.image.pillow import load_rgb, open_image
+from torch_i1.image.reference import ReferenceDecoder
+
+logger = logging.getLogger("torch_i1")
+
+_decoder: ReferenceDecoder
+# The warning that the first decode has yet to give. Taking it from a list is atomic, and needs no lock.
+_pending_warnings: list[str] = []
+try:
+    from torch_i1.image.tuned import TunedDecoder
+
+    _decoder = TunedDecoder()
+except ImportError as error:
+    _decoder = ReferenceDecoder()
+    _pending_warnings.append(
+        f"torch_i1's tuned decoder is not available ({error}), so Pillow decodes every image: the same "
+        "pixels, several times slower. Install a C compiler and Python's headers, then install torch_i1 "
+        "again with pip's --no-cache-dir."
+    )
 
 
 def decoder_name() -> str:
     """The code that decodes here: "avx2", "neon", "portable", or "pillow" without the C extension."""
-    return "pillow"
+    return _decoder.name
+
+
+def image_size(data: bytes, *, max_pixels: int) -> tuple[int, int]:
+    """(height, width) from the header. Raises ImageError if that is unreadable or over ``max_pixels``."""
+    height, width = size = declared_size(data)
+    if 0 < height * width <= max_pixels:
+        return size
+    with open_image(data, max_pixels) as image:
+        return image.height, image.width
 
 
 def decode_into(
@@ -24,24 +53,45 @@ def decode_into(
     *,
     max_pixels: int,
 ) -> list[ImageError | None]:
-    """Decodes each image into its C-contiguous (3, height, width) output, and returns its error or None."""
-    errors: list[ImageError | None] = []
-    for data, placement, out in zip(images, placements, outputs, strict=True):
+    """Decodes each image into its C-contiguous (3, height, width) output, and returns its error or None.
+
+    An output's dtype picks the conversion, as in ``convert_into``. A bad image leaves its output untouched.
+    """
+    _warn_once()
+    jobs = tuple(zip(images, placements, outputs, strict=True))
+    errors: list[ImageError | None] = [None] * len(jobs)
+    for index in _decoder.decode_plain_pngs(jobs, max_pixels):
+        data, placement, out = jobs[index]
         try:
-            image = load_rgb(data, max_pixels)
-            check_pixels(placement.scaled, max_pixels, "resized, the image would be")
-            reference.place(image, placement, out)
-            errors.append(None)
+            _decoder.place(load_rgb(data, max_pixels), placement, out, max_pixels)
         except ImageError as error:
-            errors.append(error)
+            # Its frames would keep the half-decoded image and the whole batch alive.
+            errors[index] = ImageError(str(error))
     return errors
 
 
 def decode_rgb(data: bytes, *, max_pixels: int) -> NDArray[np.uint8]:
-    """The whole image as (height, width, 3) uint8."""
+    """The whole image as (height, width, 3). Raises ImageError if it is bad."""
+    _warn_once()
+    if data[:8] == PNG_SIGNATURE:
+        size = image_size(data, max_pixels=max_pixels)
+        planes = np.empty((3, *size), np.uint8)
+        if not _decoder.decode_plain_pngs(((data, Placement(size, 0, 0, False), planes),), max_pixels):
+            return np.stack(tuple(planes), axis=-1)
     return np.array(load_rgb(data, max_pixels))
 
 
 def convert_into(pixels: NDArray[np.uint8], out: NDArray[Any]) -> None:
-    """Converts contiguous uint8 pixels to the dtype of ``out``, which has the same shape."""
-    reference.convert(pixels, out)
+    """Copies ``pixels`` to a uint8 ``out``, or writes ``x / 127.5 - 1`` as torch computes it in float32.
+
+    float16 is that value rounded, and uint16 holds the bits of that value rounded to bfloat16.
+    """
+    if pixels.dtype != np.uint8 or pixels.shape != out.shape:
+        raise ValueError(f"expected uint8 pixels of shape {out.shape}, not {pixels.dtype} of {pixels.shape}")
+    _decoder.convert(pixels, out)
+
+
+def _warn_once() -> None:
+    if _pending_warnings:
+        with suppress(IndexError):
+            logger.warning(_pending_warnings.pop())

@@ -1,19 +1,59 @@
-"""An image's size, read without decoding it."""
+"""An image's size from its first bytes, for the common formats, at a fraction of what Pillow takes."""
 
 import struct
 
-from torch_i1.image.pillow import PNG_SIGNATURE, open_image
+from torch_i1.errors import ImageError
+
+PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 _PNG_START = PNG_SIGNATURE + b"\0\0\0\rIHDR"
-_PNG_HEADER_BYTES = 33
-_read_png_size = struct.Struct(">16xII").unpack_from
+_read_png_size = struct.Struct(">16xII9x").unpack_from
+_read_jpeg_segment = struct.Struct(">HHxHH").unpack_from
+# Baseline, extended and progressive.
+_JPEG_FRAMES = (0xFFC0, 0xFFC1, 0xFFC2)
+# Tables, the restart interval, application data and comments.
+_JPEG_PREAMBLE = frozenset((0xFFC4, 0xFFDB, 0xFFDD, *range(0xFFE0, 0xFFF0), 0xFFFE))
 
 
-def image_size(data: bytes, *, max_pixels: int) -> tuple[int, int]:
-    """(height, width) from the header. Raises ImageError if it is unreadable or over ``max_pixels``."""
-    if data[:16] == _PNG_START and len(data) >= _PNG_HEADER_BYTES:
-        width, height = _read_png_size(data)
-        if 0 < width * height <= max_pixels:
+def check_pixels(height: int, width: int, max_pixels: int, subject: str = "the image is") -> None:
+    if height * width > max_pixels:
+        raise ImageError(
+            f"{subject} {width:,} pixels wide and {height:,} high, over the limit of {max_pixels:,} pixels. "
+            'Raise max_pixels, or pass on_error="skip".'
+        )
+
+
+def declared_size(data: bytes) -> tuple[int, int]:
+    """(height, width) of a PNG, JPEG or WebP. One of them is 0 if the header is unusual in any way."""
+    try:
+        if data[:16] == _PNG_START:
+            width, height = _read_png_size(data)
             return height, width
-    with open_image(data, max_pixels) as image:
-        return image.height, image.width
+        if data[:2] == b"\xff\xd8":
+            return _jpeg_size(data)
+        if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
+            return _webp_size(data)
+    except struct.error:
+        pass
+    return 0, 0
+
+
+def _jpeg_size(data: bytes) -> tuple[int, int]:
+    offset = 2
+    while True:
+        marker, length, height, width = _read_jpeg_segment(data, offset)
+        if marker not in _JPEG_PREAMBLE:
+            return (height, width) if marker in _JPEG_FRAMES else (0, 0)
+        offset += 2 + length
+
+
+def _webp_size(data: bytes) -> tuple[int, int]:
+    kind, body = struct.unpack_from("12x4s4x10s", data)
+    bits = int.from_bytes(body, "little")
+    if kind == b"VP8X":
+        return (bits >> 56) + 1, (bits >> 32 & 0xFFFFFF) + 1
+    if kind == b"VP8L" and body[:1] == b"\x2f":
+        return (bits >> 22 & 0x3FFF) + 1, (bits >> 8 & 0x3FFF) + 1
+    if kind == b"VP8 " and body[3:6] == b"\x9d\x01\x2a":
+        return bits >> 64 & 0x3FFF, bits >> 48 & 0x3FFF
+    return 0, 0

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 
 import numpy as np
 from PIL import Image
+from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH, TiffImageFile
 
 from torch_i1.errors import ImageError
+from torch_i1.image.header import PNG_SIGNATURE, check_pixels, declared_size
 from torch_i1.image.quiet import silence_warnings
-
-PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 # Raster formats with a signature. Some of Pillow's others run an outside program, or accept any bytes.
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
@@ -21,25 +21,17 @@ _PNG_METADATA = (b"tEXt", b"zTXt", b"iTXt", b"iCCP")
 _REMEDY = 'Replace the record, or pass on_error="skip".'
 
 
-def check_pixels(size: tuple[int, int], max_pixels: int, subject: str = "the image is") -> None:
-    height, width = size
-    if height * width > max_pixels:
-        raise ImageError(
-            f"{subject} {width:,} pixels wide and {height:,} high, over the limit of {max_pixels:,} pixels. "
-            'Raise max_pixels, or pass on_error="skip".'
-        )
-
-
 @contextmanager
 def open_image(data: bytes, max_pixels: int) -> Iterator[Image.Image]:
     """The image with only its header read. Whatever goes wrong inside the block becomes an ImageError."""
+    check_pixels(*declared_size(data), max_pixels)  # Merely opening a WebP allocates its canvas.
     with silence_warnings():
         name = _identify(data)
         try:
             # Not Image.open, which applies Pillow's process-wide pixel limit in place of max_pixels.
             factory, _ = Image.OPEN[name]
             image = factory(io.BytesIO(_without_metadata(data) if name == "PNG" else data), "")
-            check_pixels((image.height, image.width), max_pixels)
+            check_pixels(image.height, image.width, max_pixels)
             yield image
         except ImageError:
             raise
@@ -51,6 +43,8 @@ def open_image(data: bytes, max_pixels: int) -> Iterator[Image.Image]:
 def load_rgb(data: bytes, max_pixels: int) -> Image.Image:
     """The first frame as RGB: alpha dropped, EXIF ignored, 16-bit samples cut to their high byte."""
     with open_image(data, max_pixels) as image:
+        if isinstance(image, TiffImageFile):  # Left to allocate, this plugin applies Pillow's limit again.
+            image.im = Image.new(image.mode, (image.tag_v2[IMAGEWIDTH], image.tag_v2[IMAGELENGTH])).im
         image.load()
         if image.mode.startswith("I"):  # convert() would clip 16-bit grey to white.
             high_bytes = np.asarray(image).astype(np.int32).clip(0, 0xFFFF) >> 8

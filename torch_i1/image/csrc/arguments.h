@@ -1,0 +1,21 @@
+/* Python objects as the plain structs that the decoder takes.
+ *
+ * Each function returns false or NULL, with no exception set and nothing to release, for an object that does
+ * not fit. The Python side then takes its reference route, which says what is wrong.
+ */
+#ifndef I1_ARGUMENTS_H
+#define I1_ARGUMENTS_H
+
+#include <Python.h>
+
+#include "placer.h"
+
+bool view_bytes(PyObject *object, Py_buffer *view);
+/* A writable, C-contiguous, aligned array of one of the four types. */
+bool view_samples(PyObject *array, Py_buffer *view, SampleType *type);
+/* A Placement whose window, of the size of `array`, lies inside a scaled image of at most `max_pixels`. */
+bool view_target(PyObject *placement, PyObject *array, double max_pixels, Py_buffer *view, Target *target);
+/* The four-byte pixels in a bytes object or in the Arrow capsule of a Pillow image, or NULL. */
+const uint8_t *find_pixels(PyObject *source, int height, int width);
+
+#endif

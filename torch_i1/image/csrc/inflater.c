@@ -1,0 +1,42 @@
+#include "inflater.h"
+
+/* The start of ISA-L's `struct inflate_state`, which is part of its ABI. The rest stays opaque. */
+typedef struct {
+    uint8_t *next_out;
+    uint32_t avail_out, total_out;
+    const uint8_t *next_in;
+    uint64_t read_in;
+    uint32_t avail_in;
+} InflateState;
+
+/* The whole struct takes 87 KB. Pages that nothing touches cost nothing. */
+enum { STATE_BYTES = 1 << 20, ZLIB_HEADER_BYTES = 2, ADLER_BYTES = 4 };
+
+static uint32_t crc32(const Inflater *self, const uint8_t *data, size_t size) {
+    return ((const DirectInflater *)self)->crc32_gzip_refl(0, data, size);
+}
+
+static bool inflate(const Inflater *self, Buffer *memory, const uint8_t *stream, size_t stream_size,
+                    uint8_t *to, size_t size) {
+    const DirectInflater *isal = (const DirectInflater *)self;
+    InflateState *state = buffer_reserve(memory, STATE_BYTES);
+    if (!state || stream_size < ZLIB_HEADER_BYTES + ADLER_BYTES) return false;
+    isal->isal_inflate_init(state);
+    state->next_in = stream + ZLIB_HEADER_BYTES;
+    state->avail_in = (uint32_t)(stream_size - ZLIB_HEADER_BYTES);
+    state->next_out = to;
+    state->avail_out = (uint32_t)size;
+    return isal->isal_inflate_stateless(state) == 0 && state->avail_out == 0 &&
+           state->avail_in == ADLER_BYTES &&
+           isal->isal_adler32(1, to, size) == read_big_endian(stream + stream_size - ADLER_BYTES);
+}
+
+DirectInflater direct_inflater(const uintptr_t addresses[4]) {
+    return (DirectInflater){
+        .base = {crc32, inflate},
+        .crc32_gzip_refl = (uint32_t(*)(uint32_t, const uint8_t *, uint64_t))addresses[0],
+        .isal_adler32 = (uint32_t(*)(uint32_t, const uint8_t *, uint64_t))addresses[1],
+        .isal_inflate_init = (void (*)(void *))addresses[2],
+        .isal_inflate_stateless = (int (*)(void *))addresses[3],
+    };
+}

@@ -1,0 +1,128 @@
+/* The kernels for x86-64 processors with AVX2 and FMA. */
+#include "kernels.h"
+
+#ifdef HAVE_AVX2
+#include <string.h>
+
+#include "vector_avx2.h"
+#include "wavefront.h"
+
+KERNEL void split(const uint8_t *pixels, int width, const Planes *strip, int row) {
+    const Vector by_channel =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
+    Planes rest = {{plane_row(strip, 0, row), plane_row(strip, 1, row), plane_row(strip, 2, row)}, 0};
+    for (; width >= LANES; width -= LANES, pixels += 4 * LANES) {
+        Vector v[4];
+        UNROLLED for (int i = 0; i < 4; i++) v[i] =
+            _mm256_shuffle_epi8(load_groups(pixels + 16 * i, 64), by_channel);
+        Vector red_green[2] = {_mm256_unpacklo_epi32(v[0], v[1]), _mm256_unpacklo_epi32(v[2], v[3])};
+        Vector blue[2] = {_mm256_unpackhi_epi32(v[0], v[1]), _mm256_unpackhi_epi32(v[2], v[3])};
+        store(rest.plane[0], _mm256_unpacklo_epi64(red_green[0], red_green[1]));
+        store(rest.plane[1], _mm256_unpackhi_epi64(red_green[0], red_green[1]));
+        store(rest.plane[2], _mm256_unpacklo_epi64(blue[0], blue[1]));
+        UNROLLED for (int c = 0; c < 3; c++) rest.plane[c] += LANES;
+    }
+    portable_kernels.split(pixels, width, &rest, 0);
+}
+
+INLINE Vector broadcast_four_bytes(const void *from) {
+    int32_t bytes;
+    memcpy(&bytes, from, sizeof bytes);
+    return _mm256_set1_epi32(bytes);
+}
+
+/* The high pieces of the weights only reach the top 16 bits of a sum, so they are added up in 16-bit lanes.
+ */
+KERNEL void blend(const uint8_t *lines, ptrdiff_t stride, const WeightPair *weights, int pairs, uint8_t *to,
+                  int count) {
+    const Vector zero = splat(0), half = _mm256_set1_epi16(1 << (WEIGHT_BITS - 17));
+    for (int x = 0; x < count; x += LANES) {
+        Vector low[4] = {zero, zero, zero, zero}, high[2] = {half, half};
+        const uint8_t *line = lines + x;
+        for (int pair = 0; pair < pairs; pair++, line += 2 * stride) {
+            Vector low_weights = broadcast_four_bytes(weights[pair].low);
+            Vector high_weights = broadcast_four_bytes(weights[pair].high);
+            Vector first = load(line), second = load(line + stride);
+            Vector zipped[2] = {zip_low(first, second), zip_high(first, second)};
+            UNROLLED for (int i = 0; i < 2; i++) {
+                Vector wide[2] = {zip_low(zipped[i], zero), zip_high(zipped[i], zero)};
+                high[i] = _mm256_add_epi16(high[i], _mm256_maddubs_epi16(zipped[i], high_weights));
+                UNROLLED for (int j = 0; j < 2; j++) low[2 * i + j] =
+                    _mm256_add_epi32(low[2 * i + j], _mm256_madd_epi16(wide[j], low_weights));
+            }
+        }
+        UNROLLED for (int i = 0; i < 2; i++) {
+            Vector carry =
+                _mm256_packs_epi32(_mm256_srai_epi32(low[2 * i], 16), _mm256_srai_epi32(low[2 * i + 1], 16));
+            high[i] = _mm256_srai_epi16(_mm256_add_epi16(high[i], carry), WEIGHT_BITS - 16);
+        }
+        store(to + x, _mm256_packus_epi16(high[0], high[1]));
+    }
+}
+
+KERNEL void mirror(const uint8_t *from, uint8_t *to, int count) {
+    const Vector reversed =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0));
+    for (int x = 0; x < count; x += LANES)
+        store(to + x, _mm256_shuffle_epi8(load_groups(from + count - x - 16, -16), reversed));
+}
+
+/* 1 / 127.5 in two parts, which with a fused multiply-add give the true quotient's bits for all 256 levels.
+ */
+INLINE __m256 normalize(const uint8_t *from) {
+    __m256 levels = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)from)));
+    __m256 correction = _mm256_mul_ps(levels, _mm256_set1_ps(-0x1.fdfdfep-32f));
+    return _mm256_sub_ps(_mm256_fmadd_ps(levels, _mm256_set1_ps(0x1.010102p-7f), correction),
+                         _mm256_set1_ps(1));
+}
+
+/* No level falls on a tie, so rounding half up is rounding to even. */
+INLINE Vector bfloat16_bits(const uint8_t *from) {
+    return _mm256_srli_epi32(
+        _mm256_add_epi32(_mm256_castps_si256(normalize(from)), _mm256_set1_epi32(0x8000)), 16);
+}
+
+INLINE Vector converted_vector(const uint8_t *from, const SampleType type) {
+    switch (type) {
+        case FLOAT32: return _mm256_castps_si256(normalize(from));
+        case FLOAT16:
+            return _mm256_set_m128i(_mm256_cvtps_ph(normalize(from + 8), _MM_FROUND_TO_NEAREST_INT),
+                                    _mm256_cvtps_ph(normalize(from), _MM_FROUND_TO_NEAREST_INT));
+        case BFLOAT16:
+            return _mm256_permute4x64_epi64(_mm256_packus_epi32(bfloat16_bits(from), bfloat16_bits(from + 8)),
+                                            0xD8);
+        default: return load(from);
+    }
+}
+
+/* A batch is larger than the cache, so whole cache lines are streamed: that saves reading each one first. */
+INLINE void convert_as(const uint8_t *from, uint8_t *to, size_t count, const SampleType type) {
+    const size_t size = sample_bytes(type), per_vector = LANES / size;
+    size_t done = (size_t)(-(uintptr_t)to % (2 * LANES)) / size;
+    if (done > count) done = count;
+    if (done) portable_kernels.convert(from, to, done, type);
+    for (; done + 2 * per_vector <= count; done += 2 * per_vector) {
+        Vector *line = (Vector *)(to + done * size);
+        _mm256_stream_si256(line, converted_vector(from + done, type));
+        _mm256_stream_si256(line + 1, converted_vector(from + done + per_vector, type));
+    }
+    if (done < count) portable_kernels.convert(from + done, to + done * size, count - done, type);
+}
+
+KERNEL void convert(const uint8_t *from, void *to, size_t count, SampleType type) {
+    switch (type) {
+        case UINT8: convert_as(from, to, count, UINT8); break;
+        case FLOAT32: convert_as(from, to, count, FLOAT32); break;
+        case FLOAT16: convert_as(from, to, count, FLOAT16); break;
+        case BFLOAT16: convert_as(from, to, count, BFLOAT16); break;
+    }
+}
+
+KERNEL void publish(void) { _mm_sfence(); }
+
+const Kernels *best_kernels(void) {
+    static const Kernels avx2 = {"avx2", unfilter, split, transpose, blend, mirror, convert, publish};
+    /* F16C is older than both, and not every compiler can ask for it. */
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &avx2 : &portable_kernels;
+}
+#endif

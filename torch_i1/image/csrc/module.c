@@ -1,0 +1,179 @@
+/* The Python module. _native.pyi describes its functions. */
+#include <Python.h>
+#include <stdlib.h>
+
+#include "arguments.h"
+#include "decode.h"
+#include "python_inflater.h"
+
+/* Idle workspaces, as many as threads have ever decoded at once. The GIL guards the list. */
+typedef struct Pooled {
+    Workspace workspace;
+    struct Pooled *next;
+} Pooled;
+
+static Pooled *idle;
+
+static const Kernels *choose_kernels(int vector) { return vector ? best_kernels() : &portable_kernels; }
+
+static Pooled *borrow_workspace(int vector, int pass_order) {
+    Pooled *pooled = idle ? idle : calloc(1, sizeof *pooled);
+    if (!pooled) return NULL;
+    idle = pooled->next;
+    pooled->workspace.placer.kernels = choose_kernels(vector);
+    pooled->workspace.placer.pass_order = (PassOrder)pass_order;
+    return pooled;
+}
+
+static void return_workspace(Pooled *pooled) {
+    pooled->next = idle;
+    idle = pooled;
+}
+
+typedef union {
+    Inflater base;
+    DirectInflater direct;
+    PythonInflater python;
+} AnyInflater;
+
+static int parse_inflater(PyObject *object, void *result) {
+    AnyInflater *inflater = result;
+    if (PyTuple_Check(object) && PyTuple_Size(object) == 2) {
+        inflater->python = python_inflater(PyTuple_GetItem(object, 0), PyTuple_GetItem(object, 1));
+        return 1;
+    }
+    unsigned long long at[4];
+    if (!PyArg_ParseTuple(object, "KKKK", &at[0], &at[1], &at[2], &at[3])) return 0;
+    inflater->direct = direct_inflater((uintptr_t[]){at[0], at[1], at[2], at[3]});
+    return 1;
+}
+
+typedef struct {
+    Py_buffer image, output;
+    Target target;
+    bool viewed, decoded;
+} Job;
+
+static bool view_job(PyObject *item, double max_pixels, Job *job) {
+    if (!PyTuple_Check(item) || PyTuple_Size(item) != 3 || !view_bytes(PyTuple_GetItem(item, 0), &job->image))
+        return false;
+    if (view_target(PyTuple_GetItem(item, 1), PyTuple_GetItem(item, 2), max_pixels, &job->output,
+                    &job->target))
+        return true;
+    PyBuffer_Release(&job->image);
+    return false;
+}
+
+static PyObject *list_declined(const Job *jobs, Py_ssize_t count) {
+    PyObject *declined = PyList_New(0);
+    for (Py_ssize_t i = 0; declined && i < count; i++) {
+        if (jobs[i].decoded) continue;
+        PyObject *index = PyLong_FromSsize_t(i);
+        if (!index || PyList_Append(declined, index) < 0) Py_CLEAR(declined);
+        Py_XDECREF(index);
+    }
+    return declined;
+}
+
+static PyObject *py_decode_pngs(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *items;
+    double max_pixels;
+    int vector, pass_order;
+    AnyInflater inflater;
+    if (!PyArg_ParseTuple(args, "O!dpiO&", &PyTuple_Type, &items, &max_pixels, &vector, &pass_order,
+                          parse_inflater, &inflater))
+        return NULL;
+    const Py_ssize_t count = PyTuple_Size(items);
+    Job *jobs = PyMem_Calloc(count, sizeof *jobs);
+    Pooled *pooled = jobs ? borrow_workspace(vector, pass_order) : NULL;
+    if (!pooled) {
+        PyMem_Free(jobs);
+        return PyErr_NoMemory();
+    }
+    for (Py_ssize_t i = 0; i < count; i++)
+        jobs[i].viewed = view_job(PyTuple_GetItem(items, i), max_pixels, &jobs[i]);
+
+    Py_BEGIN_ALLOW_THREADS
+    for (Job *job = jobs; job < jobs + count; job++) {
+        job->decoded = job->viewed && decode_png(&pooled->workspace, &inflater.base, job->image.buf,
+                                                 (size_t)job->image.len, max_pixels, &job->target);
+        workspace_trim(&pooled->workspace);
+    }
+    Py_END_ALLOW_THREADS
+
+    return_workspace(pooled);
+    for (Job *job = jobs; job < jobs + count; job++) {
+        if (!job->viewed) continue;
+        PyBuffer_Release(&job->image);
+        PyBuffer_Release(&job->output);
+    }
+    PyObject *declined = PyErr_Occurred() ? NULL : list_declined(jobs, count);
+    PyMem_Free(jobs);
+    return declined;
+}
+
+static PyObject *py_place(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *source, *placement, *array;
+    int height, width, vector, pass_order;
+    double max_pixels;
+    if (!PyArg_ParseTuple(args, "O(ii)OOdpi", &source, &height, &width, &placement, &array, &max_pixels,
+                          &vector, &pass_order))
+        return NULL;
+    const uint8_t *pixels = find_pixels(source, height, width);
+    Py_buffer output;
+    Target target;
+    if (!pixels || !view_target(placement, array, max_pixels, &output, &target)) Py_RETURN_FALSE;
+    Pooled *pooled = borrow_workspace(vector, pass_order);
+    bool placed = false;
+    if (pooled) {
+        Py_BEGIN_ALLOW_THREADS
+        placed = place_pixels(&pooled->workspace, pixels, height, width, &target);
+        workspace_trim(&pooled->workspace);
+        Py_END_ALLOW_THREADS
+        return_workspace(pooled);
+    }
+    PyBuffer_Release(&output);
+    return PyBool_FromLong(placed);
+}
+
+static PyObject *py_convert(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *source, *array;
+    int vector;
+    if (!PyArg_ParseTuple(args, "OOp", &source, &array, &vector)) return NULL;
+    Py_buffer pixels, output;
+    SampleType type;
+    if (!view_bytes(source, &pixels)) Py_RETURN_FALSE;
+    bool converted = view_samples(array, &output, &type);
+    if (converted) {
+        converted = output.len / output.itemsize == pixels.len;
+        const Kernels *kernels = choose_kernels(vector);
+        Py_BEGIN_ALLOW_THREADS
+        if (converted && pixels.buf != output.buf)
+            kernels->convert(pixels.buf, output.buf, (size_t)pixels.len, type);
+        kernels->publish();
+        Py_END_ALLOW_THREADS
+        PyBuffer_Release(&output);
+    }
+    PyBuffer_Release(&pixels);
+    return PyBool_FromLong(converted);
+}
+
+static PyObject *py_kernels_name(PyObject *Py_UNUSED(module), PyObject *vector) {
+    return PyUnicode_FromString(choose_kernels(vector == Py_True)->name);
+}
+
+static PyMethodDef functions[] = {
+    {"decode_pngs", py_decode_pngs, METH_VARARGS, NULL},
+    {"place", py_place, METH_VARARGS, NULL},
+    {"convert", py_convert, METH_VARARGS, NULL},
+    {"kernels_name", py_kernels_name, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1,
+                                        .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    init_conversion_tables();
+    return PyModule_Create(&definition);
+}

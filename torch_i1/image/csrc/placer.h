@@ -1,0 +1,38 @@
+/* Takes an image strip by strip, and writes its resized, cropped, mirrored and converted window. */
+#ifndef I1_PLACER_H
+#define I1_PLACER_H
+
+#include "lanczos.h"
+
+/* A window that lies inside the scaled image, and the contiguous (3, height, width) array that it fills. */
+typedef struct {
+    int scaled_height, scaled_width, top, left;
+    bool flip;
+    int height, width;
+    SampleType type;
+    uint8_t *samples;
+} Target;
+
+/* A resize rounds after each of its two passes, so their order shows. Pillow has changed it twice. */
+typedef enum { PILLOW_11, PILLOW_12_2, PILLOW_13 } PassOrder;
+
+typedef struct {
+    const Kernels *kernels;
+    PassOrder pass_order;
+    Target target;
+    /* The source rows that the window depends on. */
+    int first_row, end_row;
+    bool resizes, vertical_first;
+    Lanczos horizontal, vertical;
+    Planes between_passes, blended;
+    Buffer between_passes_memory, blended_memory, columns, blended_columns, mirrored;
+} Placer;
+
+/* False if memory runs out. */
+bool placer_begin(Placer *placer, int source_height, int source_width, const Target *target);
+/* `strip` has room for STRIP_ROWS rows, and holds `rows` of the source, from row `top` on. */
+void placer_add(Placer *placer, const Planes *strip, int top, int rows);
+void placer_finish(Placer *placer);
+void placer_trim(Placer *placer);
+
+#endif

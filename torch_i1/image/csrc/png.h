@@ -1,0 +1,18 @@
+/* Reads the chunks of a PNG. It accepts only files about which there is no doubt. */
+#ifndef I1_PNG_H
+#define I1_PNG_H
+
+#include "inflater.h"
+
+typedef struct {
+    int height, width, channels;
+    /* The zlib stream: inside the file if it is one chunk, else in the `joined` buffer. */
+    const uint8_t *stream;
+    size_t stream_size;
+} Png;
+
+/* True for a complete, non-interlaced, 8-bit RGB, RGBA or grey PNG whose checksums all match. */
+bool png_read(const uint8_t *data, size_t size, double max_pixels, const Inflater *inflater, Buffer *joined,
+              Png *png);
+
+#endif

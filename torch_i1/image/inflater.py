@@ -1,0 +1,35 @@
+"""Hands ISA-L, from the ``isal`` wheel, to the C extension."""
+
+import ctypes
+from collections.abc import Callable
+
+import isal
+from isal import igzip_lib, isal_zlib
+
+# The addresses of _SYMBOLS, or Python functions for the CRC-32 and for inflating.
+Inflater = tuple[int, ...] | tuple[Callable[[bytes], int], Callable[[bytes, int], bytes]]
+
+_SYMBOLS = ("crc32_gzip_refl", "isal_adler32", "isal_inflate_init", "isal_inflate_stateless")
+
+
+def _inflate(stream: bytes, size: int) -> bytes:
+    decompressor = isal_zlib.decompressobj()
+    try:
+        rows = decompressor.decompress(stream, size + 1)
+    except igzip_lib.IsalError:
+        return b""
+    return rows if decompressor.eof and not decompressor.unused_data else b""
+
+
+PYTHON_INFLATER: Inflater = (isal_zlib.crc32, _inflate)
+
+
+def find_inflater() -> Inflater:
+    """ISA-L's own functions where the wheel exports them, since they need no GIL. Else its Python ones."""
+    if isal.ISAL_MAJOR_VERSION != 2:  # The extension knows the layout of this version's state.
+        return PYTHON_INFLATER
+    try:
+        library = ctypes.CDLL(isal_zlib.__file__)
+        return tuple(ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _SYMBOLS)
+    except (OSError, AttributeError):
+        return PYTHON_INFLATER

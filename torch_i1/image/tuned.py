@@ -1,0 +1,50 @@
+"""The decoder that runs on the C extension. Importing this module fails where that was not built."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import PIL
+from numpy.typing import NDArray
+from PIL import Image
+
+import torch_i1.image._native as _native
+from torch_i1.image.geometry import Placement
+from torch_i1.image.inflater import Inflater, find_inflater
+from torch_i1.image.reference import Job, ReferenceDecoder
+
+_PILLOW_VERSION = tuple(int(part) for part in PIL.__version__.split(".")[:2])
+# PassOrder in csrc/placer.h.
+_PASS_ORDER = 2 if _PILLOW_VERSION >= (13, 0) else 1 if _PILLOW_VERSION >= (12, 2) else 0
+
+
+class TunedDecoder(ReferenceDecoder):
+    """Offers each step to the extension, and takes the reference route for whatever that declines."""
+
+    def __init__(self, *, vector: bool = True, inflater: Inflater | None = None) -> None:
+        self.name = _native.kernels_name(vector)
+        self._vector = vector
+        self._inflater = inflater or find_inflater()
+
+    def decode_plain_pngs(self, jobs: tuple[Job, ...], max_pixels: int) -> Sequence[int]:
+        return _native.decode_pngs(jobs, max_pixels, self._vector, _PASS_ORDER, self._inflater)
+
+    def place(self, image: Image.Image, placement: Placement, out: NDArray[Any], max_pixels: int) -> None:
+        size = (image.height, image.width)
+        if not _native.place(_pixels(image), size, placement, out, max_pixels, self._vector, _PASS_ORDER):
+            super().place(image, placement, out, max_pixels)
+
+    def convert(self, pixels: NDArray[np.uint8], out: NDArray[Any]) -> None:
+        if not _native.convert(pixels, out, self._vector):
+            super().convert(pixels, out)
+
+
+def _pixels(image: Image.Image) -> object:
+    """Pillow's own memory where it can lend it, which saves a copy under the GIL."""
+    # Before version 12 the export is absent or leaks, and it does not mention padding between rows.
+    if _PILLOW_VERSION >= (12, 0) and Image.core.get_alignment() == 1:  # type: ignore[attr-defined]
+        try:
+            return image.__arrow_c_array__()[1]
+        except ValueError:  # A large image lies in several blocks.
+            pass
+    return image.tobytes("raw", "RGBX")
