@@ -1,0 +1,40 @@
+"""What commands print. Users' text passes through here, so that it cannot steer the terminal."""
+
+import re
+import sys
+from typing import TYPE_CHECKING, Any, NoReturn
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+# Control characters, line separators, overrides of the writing direction, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: object) -> str:
+    """``text`` on one line, with its control characters spelt out."""
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
+
+
+def say(*lines: object) -> None:
+    """Print each argument as one line of stdout, above any progress bar."""
+    text = "".join(printable(line) + "\n" for line in lines or [""])
+    if sys.stdout.isatty():
+        from tqdm import tqdm
+
+        tqdm.write(text, file=sys.stdout, end="")
+    else:
+        sys.stdout.write(text)
+
+
+def complain(message: object) -> None:
+    """Print a message, which may have several lines, on stderr."""
+    print(*map(printable, str(message).split("\n")), sep="\n", file=sys.stderr)
+
+
+def progress(description: str, total: float | None = None, **options: Any) -> "tqdm[NoReturn]":
+    """A bar on stderr if that is a terminal, and a silent one otherwise. ``options`` are tqdm's."""
+    from tqdm import tqdm
+
+    options = {"leave": False, "dynamic_ncols": True, **options}
+    return tqdm(desc=printable(description), total=total, file=sys.stderr, disable=None, **options)

@@ -1,0 +1,52 @@
+"""Check token ids against the embedding table or codebook, before a run does.
+
+The status is 0 if all is clean, 1 if ids are out of range or something could not be checked,
+and 2 for a wrong call or configuration.
+"""
+
+import argparse
+import contextlib
+import sys
+
+from torch_i1.cli._files import replacing
+
+EXAMPLE = """
+torch-i1 check-tokens --config train.yaml --quiet
+torch-i1 check-tokens --config train.yaml --flow captions --samples 1000 tokenizer.max_length=128
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", required=True, metavar="FILE", help="the YAML file that you train with")
+    parser.add_argument(
+        "--samples", type=int, default=0, metavar="N", help="check N samples of each flow (default: all)"
+    )
+    parser.add_argument(
+        "--flow", action="append", metavar="NAME", help="check only this flow; may be repeated"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="which samples --samples takes (default: 0)")
+    parser.add_argument("--json", metavar="FILE", help="also write the totals and every offender to FILE")
+    parser.add_argument("--quiet", action="store_true", help="print a line only for offenders")
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="override a key of the file")
+
+
+def run(args: argparse.Namespace) -> int:
+    from torch_i1.audit import check_tokens
+    from torch_i1.cli._token_report import SampleLines, print_totals
+
+    with contextlib.ExitStack() as stack:
+        json_file = stack.enter_context(replacing(args.json)) if args.json else None
+        with SampleLines(quiet=args.quiet) as lines:
+            report = check_tokens(
+                args.config,
+                samples=args.samples,
+                flows=args.flow,
+                seed=args.seed,
+                overrides=args.overrides,
+                on_sample=lines.add,
+                progress=sys.stderr.isatty(),
+            )
+        if json_file:
+            report.write_json(json_file)
+    print_totals(report)
+    return 0 if report.clean else 1
