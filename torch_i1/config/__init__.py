@@ -1,0 +1,77 @@
+"""Datasets and loaders from YAML: a section's keys are the constructors' arguments."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from torch_i1.config.document import Config, Document, Overrides
+from torch_i1.config.keys import check_keys, keys_of
+from torch_i1.config.values import convert
+from torch_i1.errors import ConfigError
+
+__all__ = ["Config", "Overrides", "build_dataset", "build_loader"]
+
+Built = TypeVar("Built")
+
+
+def build_dataset(
+    cls: Callable[..., Built],
+    config: Config,
+    *,
+    section: str | None = "data",
+    overrides: Overrides = (),
+    **arguments: Any,
+) -> Built:
+    """``cls`` from a section, which may hold the loader's keys too. ``arguments`` win over the file."""
+    from torch_i1.loader import I1Loader
+
+    check_keys(arguments, keys_of(cls), "from_config()")
+    settings, where = _settings(config, section, overrides, arguments, cls, I1Loader)
+    return _construct(cls, settings, where)
+
+
+def build_loader(
+    cls: Callable[..., Built],
+    config: Config,
+    *,
+    section: str | None = "data",
+    overrides: Overrides = (),
+    **arguments: Any,
+) -> Built:
+    """``cls`` and its dataset from one section. ``arguments``, of either, win over the file."""
+    from torch_i1.dataset import I1Dataset
+
+    settings, where = _settings(config, section, overrides, arguments, I1Dataset, cls)
+    return _construct(cls, settings, where, _construct(I1Dataset, settings, where))
+
+
+def section_keys(dataset_class: Callable[..., object], loader_class: Callable[..., object]) -> list[str]:
+    return keys_of(dataset_class) + keys_of(loader_class)[1:]
+
+
+def _settings(
+    config: Config,
+    section: str | None,
+    overrides: Overrides,
+    arguments: Mapping[str, Any],
+    dataset_class: Callable[..., object],
+    loader_class: Callable[..., object],
+) -> tuple[dict[str, Any], str]:
+    known = section_keys(dataset_class, loader_class)
+    check_keys(arguments, known, "from_config()")
+    document = Document(config, overrides)
+    document.refuse_stray_overrides(section, known)
+    where = document.where(section)
+    check_keys(document.keys(section), known, where)
+    # What an argument replaces is never resolved, so the file may leave it as ???.
+    settings = document.section(section, without=arguments) | dict(arguments)
+    if settings.get("source") is None:
+        raise ConfigError(f"{where} has no 'source'. Add the dataset's folder, URL or Hub id.")
+    return settings, where
+
+
+def _construct(cls: Callable[..., Built], settings: Mapping[str, Any], where: str, *first: object) -> Built:
+    try:
+        own = {key: convert(key, settings[key]) for key in keys_of(cls) if key in settings}
+        return cls(*first, **own)
+    except ConfigError as error:
+        raise ConfigError(f"{where}: {error}") from error.__cause__

@@ -1,0 +1,80 @@
+"""From what YAML can say to what the constructors take."""
+
+import os
+import pkgutil
+import re
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from torch_i1.config.keys import advice, check_keys, keys_of
+from torch_i1.errors import ConfigError
+
+_REFERENCE = re.compile(r"[\w.]+:[\w.]+")
+_CALLABLE_KEYS = ("transform", "collate_fn", "worker_init_fn")
+
+
+def convert(key: str, value: Any) -> Any:
+    """The argument that a key's value stands for. What is already an object stays as it is."""
+    if value is None:
+        return None
+    if key in ("tokenize", "align") and value is False:
+        return None
+    if key == "tokenize" and isinstance(value, str | Mapping):
+        return build_tokenize(value, key)
+    if key == "schema" and isinstance(value, Mapping):
+        from torch_i1 import Schema
+
+        return _nested(Schema, value, key)
+    if key == "align" and (value is True or isinstance(value, Mapping)):
+        from torch_i1.align import Align
+
+        return _nested(Align, {} if value is True else value, key)
+    if isinstance(value, str):
+        if key == "dtype":
+            return _dtype(value)
+        if key in _CALLABLE_KEYS or (key == "caption" and ":" in value):
+            return import_object(value, key)
+    return tuple(value) if key == "size" and isinstance(value, list) else value
+
+
+def build_tokenize(value: str | Mapping[str, Any], where: str) -> Any:
+    """``path`` is short for ``name_or_tokenizer``, and a lone name is short for ``{path: name}``."""
+    from torch_i1.text.tokenize import Tokenize
+
+    options: dict[str, Any] = {"path": value} if isinstance(value, str) else dict(value)
+    check_keys(options, ["path", *keys_of(Tokenize)], repr(where))
+    names = [options.pop(key) for key in ("path", "name_or_tokenizer") if key in options]
+    if len(names) != 1 or names[0] is None:
+        raise ConfigError(f"{where!r} needs one 'path': the tokenizer's Hub name or folder.")
+    return Tokenize(names[0], **{key: option for key, option in options.items() if option is not None})
+
+
+def import_object(reference: str, key: str) -> Any:
+    """What ``module:attribute`` names. The module may be in the working folder, as under ``python -m``."""
+    if not _REFERENCE.fullmatch(reference):
+        raise ConfigError(f"{key} must have the form module:attribute, not {reference!r}.")
+    if os.getcwd() not in sys.path:
+        # It stays there, so that spawned workers find the module too.
+        sys.path.append(os.getcwd())
+    try:
+        return pkgutil.resolve_name(reference)
+    except Exception as error:  # importing runs the user's code
+        raise ConfigError(
+            f"{key}: {reference} cannot be imported: {type(error).__name__}: {error}"
+        ) from error
+
+
+def _nested(cls: Callable[..., object], options: Mapping[str, Any], key: str) -> object:
+    check_keys(options, keys_of(cls), repr(key))
+    return cls(**{name: tuple(item) if isinstance(item, list) else item for name, item in options.items()})
+
+
+def _dtype(name: str) -> object:
+    import torch
+
+    dtype = getattr(torch, name.lower().removeprefix("torch."), None)
+    if not isinstance(dtype, torch.dtype):
+        hint = advice(name, ["float32", "float16", "bfloat16", "uint8"], "choices")
+        raise ConfigError(f"There is no dtype {name!r}. {hint}")
+    return dtype

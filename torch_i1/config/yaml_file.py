@@ -1,0 +1,49 @@
+"""Reads a YAML file as people save it, and says what is wrong with one in their terms."""
+
+import io
+import re
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from torch_i1.errors import ConfigError
+from torch_i1.tables import read_lines
+
+_INDENT = re.compile(r"^[ \u00a0]+")
+_CAUSES = {
+    r"^ *\t": "YAML is indented with spaces, and this line has a tab",
+    r'"[^"]*\\': "a backslash in double quotes starts an escape; use single quotes or forward slashes",
+    r"[{\[].*\$\{": "inside {} or [], put quotes around a value that has ${...}",
+    r"^---": "the file holds a second YAML document; keep one",
+}
+
+
+def read_yaml(path: str) -> DictConfig:
+    # Text that is pasted from a web page is often indented with no-break spaces.
+    lines = [_INDENT.sub(lambda indent: " " * len(indent[0]), line) for line in read_lines(path)]
+    # Tabs at a line's end, or on an empty one, mean nothing but stop the parser.
+    text = "".join(line.rstrip(" \t\n") + "\n" for line in lines)
+    try:
+        config = OmegaConf.load(io.StringIO(text))
+    except yaml.MarkedYAMLError as error:
+        raise ConfigError(_explain(path, lines, error)) from None
+    except (yaml.YAMLError, OmegaConfBaseException, OSError, RecursionError) as error:
+        raise ConfigError(f"{path} is not a YAML configuration: {first_line(error)}.") from None
+    if not isinstance(config, DictConfig):
+        raise ConfigError(f"{path} holds a list. A configuration has `key: value` lines at its top level.")
+    return config
+
+
+def first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0].rstrip(".")
+
+
+def _explain(path: str, lines: list[str], error: yaml.MarkedYAMLError) -> str:
+    mark = error.problem_mark or error.context_mark
+    index = min(mark.line if mark else 0, len(lines) - 1)
+    message = f"{path}, line {index + 1}: the YAML is not valid ({error.problem})"
+    cause = next((cause for pattern, cause in _CAUSES.items() if re.search(pattern, lines[index])), None)
+    if cause is None and error.context_mark and error.context_mark.line != index:
+        cause = f"the fault may start on line {error.context_mark.line + 1}"
+    return f"{message}: {cause}." if cause else f"{message}."
