@@ -103,7 +103,7 @@ def s3_options(endpoint):
 
 @contextmanager
 def serve_s3(folder):
-    """Copy `folder` into moto's server. Yields its `url`, `storage_options`, `bucket` and a boto3 `client`."""
+    """Copy `folder` into moto's server. Yields `url`, `storage_options`, `bucket` and a boto3 `client`."""
     import boto3
     from moto.server import ThreadedMotoServer
 

@@ -1,13 +1,21 @@
 """The cache folder, which many processes and users may write at once."""
 
+import hashlib
+import json
+import logging
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
-__all__ = ["default_cache_dir", "write_atomically"]
+__all__ = ["default_cache_dir", "remember", "write_atomically"]
+
+T = TypeVar("T")
+
+_VERSION = 1
+_LOCK_SECONDS = 60.0
 
 
 def default_cache_dir() -> Path:
@@ -34,3 +42,47 @@ def write_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def remember(folder: Path, key: str, compute: Callable[[], T]) -> T:
+    """The JSON value that `compute` gives, which must never change for this key, and must not be None.
+
+    Processes that share the folder compute it once. A damaged or unwritable cache only costs that saving.
+    """
+    from filelock import FileLock
+
+    path = folder / f"{_checksum(key)[:32]}.v{_VERSION}.json"
+    value: T | None = _load(path, key)
+    if value is not None:
+        return value
+    with ExitStack() as stack:
+        # The kernel frees a killed process's lock. Its timeout is an OSError too.
+        with suppress(OSError, NotImplementedError):
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(path.with_suffix(".lock"), timeout=_LOCK_SECONDS))
+        value = _load(path, key)
+        if value is None:
+            value = compute()
+            content = {"version": _VERSION, "key": key, "sha256": _checksum(value), "value": value}
+            try:
+                with write_atomically(path) as file:
+                    file.write(json.dumps(content).encode())
+            except OSError as error:
+                logging.getLogger("torch_i1").info("Cannot keep a listing in %s: %s.", folder, error.strerror)
+    return value
+
+
+def _load(path: Path, key: str) -> Any:
+    with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
+        content = json.loads(path.read_bytes())
+        if (content["version"], content["key"], content["sha256"]) == (
+            _VERSION,
+            key,
+            _checksum(content["value"]),
+        ):
+            return content["value"]
+    return None
+
+
+def _checksum(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
-from torch_i1.errors import ReadError, SourceError
-from torch_i1.storage.shard import Shard
-from torch_i1.storage.tree import Entry, Tree
+from torch_i1.errors import I1Error, ReadError, SourceError
+from torch_i1.storage.shard import Shard, describe_change
+from torch_i1.storage.tree import AccessError, Entry, Tree
 from torch_i1.tfrecord.tfds import is_shard_name
 
 _TRANSIENT = {
@@ -23,19 +23,12 @@ _TRANSIENT = {
     errno.EMFILE,
     errno.ENFILE,
 }
+_ERRORS: dict[int | None, type[I1Error]] = {errno.ENOENT: SourceError, errno.EACCES: AccessError}
 _PAUSES = (0.0, 0.05, 0.2, 0.75, 2.0, 4.0)
 _MAX_KEPT = 8192
 
 # The descriptors of all readers in this process, since they draw on one limit.
 _open_descriptors: set[int] = set()
-
-
-def changed(shard: Shard, size: int | None = None) -> SourceError:
-    how = "" if size in (None, shard.size) else f", from {shard.size:,} to {size:,} bytes"
-    return SourceError(
-        f"{shard.path} has changed since it was listed{how}. "
-        "Let whatever writes it finish, and make the dataset again."
-    )
 
 
 class _OpenFile:
@@ -93,7 +86,7 @@ class LocalReader:
                 return self._read_once(shard, start, stop)
             except OSError as error:
                 failure = error.errno, error.strerror
-        kind = SourceError if failure[0] in (errno.ENOENT, errno.EACCES, errno.EPERM) else ReadError
+        kind = _ERRORS.get(failure[0], ReadError)
         raise kind(f"{shard.path}, byte {start:,}: {failure[1]}. Check the file and the disk that it is on.")
 
     def _read_once(self, shard: Shard, start: int, stop: int) -> bytes:
@@ -110,7 +103,8 @@ class LocalReader:
         finally:
             del file  # A traceback would keep it open.
         if status.st_size != shard.size or str(status.st_mtime_ns) != shard.stamp:
-            raise changed(shard, status.st_size)
+            reason, advice = describe_change(shard, status.st_size)
+            raise SourceError(f"{shard.path}: {reason}. {advice}")
         if len(data) < stop - start:
             raise OSError(errno.EIO, "the read ended early")
         return data

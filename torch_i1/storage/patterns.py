@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from torch_i1.errors import ConfigError
-from torch_i1.storage.tree import Entry, Tree
+from torch_i1.storage.tree import AccessError, Entry, Tree
 
 _BRACES = re.compile(r"\{(?:([0-9]{1,18})\.\.([0-9]{1,18})|([^{}]*,[^{}]*))\}")
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
@@ -41,6 +41,24 @@ def expand_braces(path: str) -> list[str]:
     return [path[: match.start()] + choice + tail for choice in choices for tail in tails]
 
 
+def as_written(tree: Tree, path: str) -> Entry | None:
+    """What is at a path that may or may not be meant as a pattern."""
+    try:
+        return tree.stat(path)
+    except AccessError:
+        if is_pattern(path):  # To those who may read but not list, S3 says 403 for a file that is not there.
+            return None
+        raise
+
+
+def expand_in(tree: Tree, path: str) -> list[str]:
+    """Expand the braces that are not part of an existing folder's name."""
+    for slash in reversed([match.start() for match in re.finditer("/", path)]):
+        if _BRACES.search(path[:slash]) and as_written(tree, path[:slash]):
+            return [path[:slash] + tail for tail in expand_braces(path[slash:])]
+    return expand_braces(path)
+
+
 def glob(tree: Tree, pattern: str) -> list[Entry]:
     """The entries that match. A part of the path that exists as it is written is not a pattern."""
     parts = pattern.split("/")
@@ -60,7 +78,7 @@ def _match(tree: Tree, entry: Entry, parts: list[str], depth: int) -> Iterator[E
         if same := tree.stat(posixpath.normpath(posixpath.join(entry.path, part))):
             yield from _match(tree, same, rest, depth)
         return
-    children = [child for child in tree.children(entry.path) if part[0] == "." or child.name[0] != "."]
+    children = [child for child in tree.children(entry.path) if part[0] == "." or child.name[:1] != "."]
     if part == "**":
         yield from _match(tree, entry, rest or ["*"], depth)
         for child in children if depth < _MAX_DEPTH else ():

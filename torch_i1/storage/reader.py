@@ -1,18 +1,28 @@
 """Exact byte ranges from local and remote shards."""
 
+import os
 import threading
+import weakref
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from torch_i1.errors import ReadError
 from torch_i1.storage.local import LocalReader
+from torch_i1.storage.options import StorageOptions, check_retry_for
 from torch_i1.storage.shard import Shard
+
+if TYPE_CHECKING:
+    from torch_i1.storage.remote.network import Network
 
 __all__ = ["RangeReader"]
 
 
 class RangeReader:
-    """Reads for any number of threads. Make it in the process that uses it."""
+    """Reads for any number of threads.
+
+    A failing remote read is tried again from the byte reached, until `retry_for` seconds pass without
+    progress. `on_retry` is called before each new attempt, on any thread, and must return at once.
+    """
 
     def __init__(
         self,
@@ -21,8 +31,13 @@ class RangeReader:
         retry_for: float = 900.0,
         on_retry: Callable[[], None] | None = None,
     ) -> None:
+        self._options, self._retry_for = StorageOptions(storage_options), check_retry_for(retry_for)
+        self._on_retry = on_retry or (lambda: None)
         self._cancelled = threading.Event()
-        self._local = LocalReader(self._cancelled, retry_for, on_retry or (lambda: None))
+        self._local = LocalReader(self._cancelled, self._retry_for, self._on_retry)
+        # By process id: a forked child must neither use nor close its parent's connections.
+        self._networks: dict[int, Network] = {}
+        weakref.finalize(self, _close_network, self._networks)
 
     def read(self, shard: Shard, start: int, stop: int) -> bytes:
         """Exactly the bytes from `start` up to `stop`, or else a ReadError or a SourceError."""
@@ -30,21 +45,37 @@ class RangeReader:
             raise ReadError(
                 f"{shard.path} has {shard.size:,} bytes, so {start:,} to {stop:,} cannot be read."
             )
+        network = None if shard.local else self._network()  # First, so that a later `cancel` finds it.
         if self._cancelled.is_set():
-            raise ReadError(f"{shard.path}: the read was cancelled.")
-        return self._local.read(shard, start, stop)
+            raise ReadError(f"{shard.path}, byte {start:,}: the read was cancelled.")
+        return self._local.read(shard, start, stop) if network is None else network.read(shard, start, stop)
 
     def cancel(self) -> None:
         """Make running and later reads raise ReadError."""
         self._cancelled.set()
+        if network := self._networks.get(os.getpid()):
+            network.cancel()
 
     def close(self) -> None:
         """Cancel, and release all descriptors, connections and threads."""
         self.cancel()
         self._local.close()
+        _close_network(self._networks)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
+
+    def _network(self) -> "Network":
+        from torch_i1.storage.remote.network import Network
+
+        return self._networks.get(os.getpid()) or self._networks.setdefault(
+            os.getpid(), Network(self._options, self._retry_for, self._on_retry)
+        )
+
+
+def _close_network(networks: "dict[int, Network]") -> None:
+    if network := networks.get(os.getpid()):
+        network.close()

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from torch_i1.errors import SourceError
-from torch_i1.storage.patterns import expand_braces, glob, has_wildcard
+from torch_i1.storage.patterns import as_written, expand_in, glob, has_wildcard
 from torch_i1.storage.tree import Entry, Tree
 from torch_i1.tfrecord import tfds
 
@@ -20,25 +20,26 @@ _MAX_DEPTH = 3  # TFDS nests as dataset/config/version.
 _MAX_FOLDERS = 64  # A wrong path, such as a bucket's root, must fail soon.
 
 
-class NotFoundError(SourceError):
-    """Nothing is at the path."""
-
-
 @dataclass
 class Selection:
-    files: list[Entry]
-    whole: bool
-    """Whether the user asked for whole folders, so that an absent shard is a surprise."""
+    files: list[Entry] = field(default_factory=list)
+    whole_folders: set[str] = field(default_factory=set)
+    """Folders that were asked for as a whole, so that an absent shard is a surprise."""
     notes: list[str] = field(default_factory=list)
+
+    def extend(self, other: "Selection") -> None:
+        self.files += other.files
+        self.whole_folders |= other.whole_folders
+        self.notes += other.notes
 
 
 def select(tree: Tree, path: str, split: str) -> Selection:
     """The shards that `path` names, sorted by name. There is at least one."""
     label = tree.describe(path)
-    paths = expand_braces(path)
-    if entry := tree.stat(path):
+    if entry := as_written(tree, path):
         named, matched = [entry], []
     else:
+        paths = expand_in(tree, path)
         named = _stat_each(tree, [each for each in paths if not has_wildcard(each)], label, len(paths))
         matched = [entry for each in paths if has_wildcard(each) for entry in _glob(tree, each)]
     files = [entry for entry in named if not entry.is_folder] + _without_sidecars(matched)
@@ -48,11 +49,15 @@ def select(tree: Tree, path: str, split: str) -> Selection:
     if not files and not folders:
         raise SourceError(f"{label} matches no shards, only {some(entry.name for entry in matched)}.")
 
-    selection = Selection(_picked_split(files, split, label) if files else [], whole=not files)
+    selection = Selection(_picked_split(files, split, label) if files else [])
     for folder in folders:
-        selection.files += _folder_shards(tree, folder.path, split, selection.notes)
+        selection.extend(_folder_shards(tree, folder.path, split))
     selection.files.sort(key=lambda entry: (entry.name, entry.path))
     return selection
+
+
+def is_sidecar(name: str) -> bool:
+    return _SIDECAR.fullmatch(name) is not None and not tfds.is_shard_name(name)
 
 
 def some(names: Iterable[str], limit: int = 5) -> str:
@@ -64,10 +69,10 @@ def some(names: Iterable[str], limit: int = 5) -> str:
 
 def _stat_each(tree: Tree, paths: list[str], label: str, total: int) -> list[Entry]:
     if paths and total == 1:
-        raise NotFoundError(f"{label} does not exist. Check the path.")
+        raise SourceError(f"{label} does not exist. {tree.absent_hint}")
     entries = tree.stat_all(paths)
     if absent := [tree.describe(path) for path, entry in zip(paths, entries, strict=True) if entry is None]:
-        raise NotFoundError(
+        raise SourceError(
             f"{label} names {total:,} files, of which {len(absent):,} do not exist: {some(absent, 3)}. "
             "Check the range, which includes both ends."
         )
@@ -75,16 +80,16 @@ def _stat_each(tree: Tree, paths: list[str], label: str, total: int) -> list[Ent
 
 
 def _glob(tree: Tree, pattern: str) -> list[Entry]:
-    literal = tree.stat(pattern)
+    literal = as_written(tree, pattern)
     if entries := [literal] if literal else glob(tree, pattern):
         return entries
-    raise NotFoundError(f"{tree.describe(pattern)} matches no files. Check the pattern.")
+    raise SourceError(f"{tree.describe(pattern)} matches no files. Check the pattern.")
 
 
 def _without_sidecars(entries: list[Entry]) -> list[Entry]:
     files = [entry for entry in entries if not entry.is_folder]
     shards = [entry for entry in files if tfds.is_shard_name(entry.name)]
-    return shards or [entry for entry in files if not _SIDECAR.fullmatch(entry.name)]
+    return shards or [entry for entry in files if not is_sidecar(entry.name)]
 
 
 def _picked_split(files: list[Entry], split: str, label: str) -> list[Entry]:
@@ -110,13 +115,16 @@ def _of_split(files: list[Entry], split: str, label: str) -> list[Entry]:
     return [entry for entry in files if entry.name in names]
 
 
-def _folder_shards(tree: Tree, folder: str, split: str, notes: list[str]) -> list[Entry]:
+def _folder_shards(tree: Tree, folder: str, split: str) -> Selection:
     files = _nearest_shards(tree, folder)
-    label = tree.describe(posixpath.dirname(files[0].path))
-    chosen = _of_split(files, split, label)
+    folder = posixpath.dirname(files[0].path)
+    label = tree.describe(folder)
+    chosen = Selection(_of_split(files, split, label), {folder})
     unsplit = [entry.name for entry in files if tfds.split_of(entry.name) is None]
     if 0 < len(unsplit) < len(files):
-        notes.append(f"{label}: left out {some(unsplit)}, whose names give no split. List them to read them.")
+        chosen.notes.append(
+            f"{label}: left out {some(unsplit)}, whose names give no split. List them to read them."
+        )
     return chosen
 
 
@@ -144,6 +152,7 @@ def _nearest_shards(tree: Tree, folder: str) -> list[Entry]:
     if not found:
         content = f"It holds {some(seen)}" if seen else "It is empty"
         raise SourceError(
-            f"{label} has no shards. {content}. Shards are named {_SHARD_NAMES}; pick other names with a glob."
+            f"{label} has no shards. {content}. Shards are named {_SHARD_NAMES}; "
+            "pick other names with a glob."
         )
     return found.popitem()[1]

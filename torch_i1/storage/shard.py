@@ -19,8 +19,17 @@ class Shard:
     """Changes when the file does: its modification time, ETag or commit."""
     compression: Literal["gzip", "zlib"] | None = None
     local: bool = True
+    place: str = field(default="", repr=False)
+    """A remote shard's server, repository or filesystem. It may hold a password: never show or save it."""
     url: str = field(default="", repr=False)
-    """Where a remote shard is read from. It may be signed, so it must not be shown or saved."""
+    """Its address there, which may be signed: never show or save it."""
+
+
+def describe_change(shard: Shard, size: int | None) -> tuple[str, str]:
+    """What has happened to a shard that is no longer as it was listed, and what to do."""
+    how = "" if size in (None, shard.size) else f", from {shard.size:,} to {size:,} bytes"
+    advice = "Let whatever writes it finish, and make the dataset again."
+    return f"the file has changed since it was listed{how}", advice
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,42 @@
 """The little that choosing shards needs to know about a place that holds files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from torch_i1.errors import SourceError
 from torch_i1.storage.shard import Shard
 from torch_i1.tfrecord.framing import sniff_compression
 
 HEAD_BYTES = 64
-THREADS = 16
+_THREADS = 16
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def map_in_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    if len(items) <= 1:
+        return [function(item) for item in items]
+    # In batches, because a future for each of thousands of local files costs more than its read.
+    step = len(items) // (4 * _THREADS) + 1
+    batches = [items[start : start + step] for start in range(0, len(items), step)]
+    pool = ThreadPoolExecutor(_THREADS, "torch_i1-list")
+    try:
+        results = list(pool.map(lambda batch: [function(item) for item in batch], batches))
+    except BaseException:
+        pool.shutdown(
+            wait=False, cancel_futures=True
+        )  # The others may be retrying, until our caller cancels.
+        raise
+    pool.shutdown()
+    return [result for batch in results for result in batch]
+
+
+class AccessError(SourceError):
+    """Reading is not allowed."""
 
 
 class Entry(NamedTuple):
@@ -28,6 +54,7 @@ class Tree(ABC):
     """A disk, a bucket or a Hub commit. Paths are separated by slashes, and hold no patterns."""
 
     revision = ""
+    absent_hint = "Check the path."
 
     @abstractmethod
     def stat(self, path: str) -> Entry | None:
@@ -58,15 +85,7 @@ class Tree(ABC):
 
     def sniff(self, shards: Sequence[Shard]) -> list[Shard]:
         """The same shards, with their compression told from their content."""
-
-        def sniff_batch(batch: Sequence[Shard]) -> list[Shard]:
-            return [self.sniff_one(shard) for shard in batch]
-
-        # In batches, because a future for each of thousands of local files costs more than its read.
-        step = len(shards) // (4 * THREADS) + 1
-        batches = [shards[start : start + step] for start in range(0, len(shards), step)]
-        with ThreadPoolExecutor(THREADS, "torch_i1-list") as pool:
-            return [shard for batch in pool.map(sniff_batch, batches) for shard in batch]
+        return map_in_threads(self.sniff_one, shards)
 
     def sniff_one(self, shard: Shard) -> Shard:
         compression = shard.size and sniff_compression(self.head(shard, min(shard.size, HEAD_BYTES)))

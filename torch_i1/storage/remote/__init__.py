@@ -1,0 +1,1 @@
+"""The network. Nothing here is imported until a source is remote."""

@@ -1,0 +1,126 @@
+"""Range requests over HTTP."""
+
+import urllib.request
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from functools import cache
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from torch_i1.storage.options import StorageOptions
+from torch_i1.storage.remote.retry import Cause, Failure, Progress, status_failure, unreachable
+from torch_i1.storage.remote.transfer import Backend, Transfer, ignored_range
+
+# The options of fsspec's HTTP filesystem that go to each request. Credentials do not follow a redirect away.
+_CONNECTION_OPTIONS = ("ssl", "proxy", "proxy_auth", "proxy_headers")
+_CREDENTIAL_OPTIONS = ("auth", "cookies")
+_REDIRECTS = (301, 302, 303, 307, 308)
+_MAX_REDIRECTS = 10
+_SMALL_BODY_BYTES = 1 << 16
+
+
+def stamp_of(headers: Mapping[str, str]) -> str:
+    return headers.get("etag", "").removeprefix("W/") or headers.get("last-modified", "")
+
+
+class HttpBackend(Backend):
+    def __init__(self, options: StorageOptions, settings: dict[str, Any]) -> None:
+        self._options, self._settings = options, settings
+        self._client_settings = dict(settings.get("client_kwargs") or {})
+        self._headers = {
+            **(self._client_settings.pop("headers", None) or {}),
+            **(settings.get("headers") or {}),
+        }
+        if "auth" in self._client_settings:
+            settings.setdefault("auth", self._client_settings.pop("auth"))
+        self._session: aiohttp.ClientSession | None = None
+        self._proxy_for = cache(_proxy_from_environment)
+
+    async def fetch(self, transfer: Transfer, progress: Progress) -> None:
+        async with self.get(transfer.shard.url, transfer.range_header) as reply:
+            content_range = reply.headers.get("content-range")
+            if reply.status == 416:
+                transfer.check_unchanged(transfer.position, "")
+            elif reply.status == 200 and content_range is None:
+                # Some servers send a whole file plainly when the range covers it.
+                size = transfer.shard.size
+                if (transfer.position, transfer.stop, reply.content_length) != (0, size, size):
+                    raise ignored_range()
+                content_range = f"bytes 0-{size - 1}/{size}"
+            elif reply.status not in (200, 206):
+                raise self.failure(reply)
+            await transfer.receive(content_range, self.stamp(reply), reply.content.iter_any(), progress)
+
+    async def credentials(self) -> Mapping[str, str]:
+        """The headers that only the first host is sent."""
+        return self._headers
+
+    def stamp(self, reply: aiohttp.ClientResponse) -> str:
+        return stamp_of(reply.headers)
+
+    def failure(self, reply: aiohttp.ClientResponse) -> Failure:
+        return status_failure(reply.status, reply.headers)
+
+    @asynccontextmanager
+    async def get(self, url: str, byte_range: str | None) -> AsyncIterator[aiohttp.ClientResponse]:
+        """The reply at the end of all redirects. aiohttp's errors, which quote URLs, become Failures."""
+        try:
+            first = target = URL(url, encoded=True)  # Quoting a URL anew would break its signature.
+            for _ in range(_MAX_REDIRECTS):
+                at_home = (target.host, target.port) == (first.host, first.port)
+                async with await self._send(target, byte_range, at_home) as reply:
+                    if reply.status in _REDIRECTS and "location" in reply.headers:
+                        if (reply.content_length or 0) < _SMALL_BODY_BYTES:
+                            await reply.content.read(_SMALL_BODY_BYTES)  # So the connection can be kept.
+                        target = target.join(URL(reply.headers["location"], encoded=True))
+                        continue
+                    if not at_home and reply.status in (400, 401, 403, 410):
+                        reason = f"the URL that it redirects to is expired or refused (HTTP {reply.status})"
+                        raise Failure(Cause.ODD, reason, f"Check that no proxy blocks {target.host}.")
+                    yield reply
+                    return
+            raise Failure(Cause.ODD, "the server redirects in a circle", "Check the URL.")
+        except aiohttp.ClientConnectorCertificateError as error:
+            reason = f"its certificate is not trusted ({self._options.explain(error.certificate_error, url)})"
+            raise Failure(Cause.REFUSED, reason, "Point SSL_CERT_FILE at your site's certificates.") from None
+        except aiohttp.ClientConnectorError as error:
+            detail = self._options.explain(error.os_error, url)
+            raise unreachable(f"{error.host}:{error.port} cannot be reached ({detail})") from None
+        except aiohttp.ClientResponseError as error:
+            raise unreachable(f"the server or a proxy gave no usable answer (HTTP {error.status})") from None
+        except (ValueError, TypeError, aiohttp.NonHttpUrlClientError) as error:
+            reason = f"no request can be made ({type(error).__name__})"
+            raise Failure(Cause.FINAL, reason, "Check the URL, the token and storage_options.") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise unreachable(f"the connection was lost ({type(error).__name__})") from None
+
+    async def _send(self, url: URL, byte_range: str | None, at_home: bool) -> aiohttp.ClientResponse:
+        names = _CONNECTION_OPTIONS + (_CREDENTIAL_OPTIONS if at_home else ())
+        settings = {name: self._settings[name] for name in names if name in self._settings}
+        settings.setdefault("proxy", self._proxy_for(url.scheme, url.host, url.port))
+        headers = {**(await self.credentials() if at_home else {}), "Accept-Encoding": "identity"}
+        if byte_range:
+            headers["Range"] = byte_range
+        if self._session is None:
+            defaults: dict[str, Any] = {
+                "timeout": aiohttp.ClientTimeout(),  # None: the caller watches for stalls.
+                "auto_decompress": False,
+                "read_bufsize": 1 << 18,
+            }
+            self._session = aiohttp.ClientSession(**defaults | self._client_settings)
+        return await self._session.get(url, headers=headers, allow_redirects=False, **settings)
+
+    async def close(self) -> None:
+        if self._session is not None:
+            await self._session.close()
+
+
+def _proxy_from_environment(scheme: str, host: str | None, port: int | None) -> str | None:
+    # Not aiohttp's trust_env, which also reads ~/.netrc and then refuses to send a token.
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(f"{host}:{port}"):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"

@@ -1,0 +1,91 @@
+"""All remote access of one reader or one listing, behind blocking calls."""
+
+import concurrent.futures
+import threading
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from torch_i1.errors import ReadError
+from torch_i1.storage.options import StorageOptions
+from torch_i1.storage.remote.loop import LoopThread
+from torch_i1.storage.remote.retry import Progress, Retrier
+from torch_i1.storage.remote.transfer import Backend, Transfer
+from torch_i1.storage.shard import Shard
+
+T = TypeVar("T")
+
+
+class Network:
+    """Starts its thread at the first call, and must stay in the process that made it."""
+
+    def __init__(
+        self,
+        options: StorageOptions,
+        retry_for: float,
+        on_retry: Callable[[], None],
+        *,
+        listing: bool = False,
+    ) -> None:
+        self.options = options
+        self._retrier = Retrier(retry_for, on_retry, listing=listing)
+        self._loop = LoopThread(self._close_backends)
+        self._backends: dict[str, Backend] = {}
+        self._lock = threading.Lock()
+
+    def backend(self, place: str) -> Backend:
+        # Made in the caller's thread, so that slow imports do not count as a stall.
+        with self._lock:
+            if place not in self._backends:
+                self._backends[place] = _make_backend(place, self.options)
+            return self._backends[place]
+
+    def call(self, place: str, where: Callable[[], str], attempt: Callable[[Progress], Awaitable[T]]) -> T:
+        """Repeat `attempt` until it succeeds or it is time to give up."""
+        slow = self.backend(place).slow
+        try:
+            return self._loop.run(self._retrier.run(attempt, place, where, slow=slow))
+        except concurrent.futures.CancelledError:
+            pass
+        raise ReadError(f"{where()}: the read was cancelled.")
+
+    def read(self, shard: Shard, start: int, stop: int) -> bytes:
+        backend, transfer = self.backend(shard.place), Transfer(shard, start, stop)
+
+        async def attempt(progress: Progress) -> None:
+            while transfer.position < stop:
+                await backend.fetch(transfer, progress)
+
+        def where() -> str:
+            return f"{shard.path}, byte {transfer.position:,}"
+
+        self.call(shard.place, where, attempt)
+        return transfer.take()
+
+    def cancel(self) -> None:
+        self._loop.cancel()
+
+    def close(self) -> None:
+        self._loop.close()
+
+    async def _close_backends(self) -> None:
+        while self._backends:
+            await self._backends.popitem()[1].close()
+
+
+def _make_backend(place: str, options: StorageOptions) -> Backend:
+    protocol = place.partition("://")[0]
+    if protocol == "hub":
+        from torch_i1.storage.remote.hub import HubBackend
+
+        return HubBackend(options)
+    if protocol in ("http", "https"):
+        from torch_i1.storage.remote.http import HttpBackend
+
+        return HttpBackend(options, options.select(protocol))
+    if protocol in ("s3", "s3a"):
+        from torch_i1.storage.remote.s3 import S3Backend
+
+        return S3Backend(place, options)
+    from torch_i1.storage.remote.filesystem import FilesystemBackend
+
+    return FilesystemBackend(place, options)

@@ -1,0 +1,82 @@
+"""One range of a shard, filled over as many attempts as it takes."""
+
+import io
+import re
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+
+from torch_i1.storage.remote.retry import Cause, Failure, Progress, unreachable
+from torch_i1.storage.shard import Shard, describe_change
+
+_CONTENT_RANGE = re.compile(r"bytes[ =](?:([0-9]+)-([0-9]+)|\*)/([0-9]+|\*)")
+
+
+def ignored_range() -> Failure:
+    advice = "Shards are read in parts, so use a server that supports Range requests, or download them."
+    return Failure(Cause.ODD, "the server ignores the Range header", advice)
+
+
+def total_size(content_range: str | None) -> int | None:
+    match = _CONTENT_RANGE.fullmatch(content_range or "")
+    return int(match[3]) if match and match[3] != "*" else None
+
+
+class Transfer:
+    def __init__(self, shard: Shard, start: int, stop: int) -> None:
+        self.shard, self.position, self.stop = shard, start, stop
+        # BytesIO writes into these bytes and hands them back without a copy. They take memory as they fill.
+        self._buffer = io.BytesIO(bytes(stop - start))
+
+    @property
+    def range_header(self) -> str:
+        return f"bytes={self.position}-{self.stop - 1}"
+
+    def add(self, data: bytes) -> None:
+        self.position += self._buffer.write(data)
+
+    def take(self) -> bytes:
+        with self._buffer:  # Closed, so that the memory does not wait for the garbage collector.
+            return self._buffer.getvalue()
+
+    def check_unchanged(self, size: int | None, stamp: str) -> None:
+        """Compare with the listing, as far as both say anything."""
+        shard = self.shard
+        if size not in (None, shard.size) or (stamp and shard.stamp and stamp != shard.stamp):
+            raise Failure(Cause.FINAL, *describe_change(shard, size))
+
+    async def receive(
+        self, content_range: str | None, stamp: str, body: AsyncIterator[bytes], progress: Progress
+    ) -> None:
+        """Check and take an HTTP reply to `range_header`. It may cover only the first part."""
+        if content_range is None:
+            raise ignored_range()
+        self.check_unchanged(total_size(content_range), stamp)
+        match = _CONTENT_RANGE.fullmatch(content_range)
+        if not (match and match[1] and self.position == int(match[1]) <= int(match[2]) < self.stop):
+            raise Failure(
+                Cause.ODD, "the server sends another range than the one asked for", "Check any proxy."
+            )
+        end = int(match[2]) + 1
+        async for chunk in body:
+            if self.position + len(chunk) > end:
+                raise Failure(
+                    Cause.FINAL, "the server sends more than its Content-Range says", "Check any proxy."
+                )
+            self.add(chunk)
+            progress()
+        if self.position < end:
+            raise unreachable("the reply was cut off")
+
+
+class Backend(ABC):
+    """Speaks to one kind of storage. Its methods make one attempt, on the event loop, and raise Failure."""
+
+    slow = False
+    """Whether its first answer can take long for other reasons than the network."""
+
+    @abstractmethod
+    async def fetch(self, transfer: Transfer, progress: Progress) -> None:
+        """Add at least one byte to the transfer."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
