@@ -75,9 +75,10 @@ def decode_rgb(data: bytes, *, max_pixels: int) -> NDArray[np.uint8]:
     _warn_once()
     if data[:8] == PNG_SIGNATURE:
         size = image_size(data, max_pixels=max_pixels)
-        planes = np.empty((3, *size), np.uint8)
-        if not _decoder.decode_plain_pngs(((data, Placement(size, 0, 0, False), planes),), max_pixels):
-            return np.stack(tuple(planes), axis=-1)
+        with suppress(MemoryError, ValueError):  # A raised limit may admit a size that NumPy refuses.
+            planes = np.empty((3, *size), np.uint8)
+            if not _decoder.decode_plain_pngs(((data, Placement(size, 0, 0, False), planes),), max_pixels):
+                return np.stack(tuple(planes), axis=-1)
     return np.array(load_rgb(data, max_pixels))
 
 

@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Callable
 
 import isal
-from isal import igzip_lib, isal_zlib
+from isal import isal_zlib
 
 # The addresses of _SYMBOLS, or Python functions for the CRC-32 and for inflating.
 Inflater = tuple[int, ...] | tuple[Callable[[bytes], int], Callable[[bytes, int], bytes]]
@@ -16,7 +16,7 @@ def _inflate(stream: bytes, size: int) -> bytes:
     decompressor = isal_zlib.decompressobj()
     try:
         rows = decompressor.decompress(stream, size + 1)
-    except igzip_lib.IsalError:
+    except isal_zlib.error:  # type: ignore[misc]  # Its stub calls the class an instance.
         return b""
     return rows if decompressor.eof and not decompressor.unused_data else b""
 
