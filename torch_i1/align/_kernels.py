@@ -1,0 +1,24 @@
+"""The CUDA source and how it is compiled."""
+
+from importlib.resources import files
+
+from ._algorithm import LOG_FLOOR, LUMA, PEAK_RADIUS, POWER_FLOOR
+
+BLOCK = 256
+
+
+def source() -> str:
+    folder = files(__package__)
+    return "\n".join((folder / name).read_text("utf-8") for name in ("common.cuh", "lines.cu", "phase.cu"))
+
+
+def options(*, double: bool) -> tuple[str, ...]:
+    constants = {
+        "REAL": "double" if double else "float",
+        "BLOCK": BLOCK,
+        "PEAK_RADIUS": PEAK_RADIUS,
+        "POWER_FLOOR": f"{POWER_FLOOR}f",
+        "LOG_FLOOR": f"{LOG_FLOOR}f",
+        **{f"LUMA_{channel}": f"{weight}f" for channel, weight in zip("RGB", LUMA, strict=True)},
+    }
+    return ("--std=c++17", "--fmad=false", *(f"-D{name}={value}" for name, value in constants.items()))
