@@ -15,13 +15,19 @@ RANGE = "dataset-train.tfrecord-{00000..00002}-of-00003"
 SECRET = "very-secret-value"
 
 
-@pytest.mark.parametrize("path", ["", "/", "/my data", "/my%20data/", "/*/*-of-*", f"/my%20data/{RANGE}"])
+@pytest.mark.parametrize(
+    "path", ["", "/", "/my data", "/my%20data/", "/v@1", "/*/*-of-*", f"/my%20data/{RANGE}"]
+)
 def test_folders_globs_and_ranges_give_the_local_copys_listing(tmp_path, path):
     local = list_source(write_files(write_tfds(tmp_path / "my data"), "README.md"))
+    if "@" in path:  # Not to be taken for the end of a password.
+        (tmp_path / "v@1").mkdir()
+        (tmp_path / "my data").rename(tmp_path / "v@1" / "my data")
     with serve_http(tmp_path) as server:
         listing = list_source(server.url + path)
     assert (listing.fingerprint, listing.num_records) == (local.fingerprint, 6)
-    assert listing.shards[0].path == f"{server.url}/my data/{tfds_name(0, 3)}"
+    assert listing.shards[0].path == f"{server.url}{path if '@' in path else ''}/my data/{tfds_name(0, 3)}"
+    assert listing.label == server.url + path
 
 
 def test_each_shard_is_sniffed_with_one_request(tmp_path):

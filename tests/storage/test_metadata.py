@@ -74,6 +74,12 @@ def test_compressed_shards_keep_their_counts(folder):
     assert list_source(folder).num_records == 6
 
 
+def test_metadata_that_cannot_be_read_warns(tmp_path):
+    (write_tfds(tmp_path, metadata=False) / "dataset_info.json").symlink_to("/dev/null")
+    with pytest.warns(UserWarning, match="cannot be read"):
+        assert len(list_source(tmp_path).shards) == 3
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_metadata_saved_by_an_editor_reads_the_same(folder, encoding):
     text = json.dumps({"splits": [{"name": "train", "shardLengths": [3, "1", 2]}]}, indent=2)

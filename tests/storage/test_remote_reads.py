@@ -84,7 +84,8 @@ def test_every_passing_fault_is_retried_from_the_byte_reached(remote, monkeypatc
     with remote.reader() as reader:
         reader.read(remote.shard, 0, 1)
         monkeypatch.setattr(retry, "STALL_SECONDS", 0.2)
-        for mode in (*RETRYABLE_MODES, "shifted", "401"):
+        # The two whose bytes are counted go first, before the server has abandoned replies to finish.
+        for mode in dict.fromkeys(("stall", "short", *RETRYABLE_MODES, "shifted", "401")):
             remote.server.snapshot(reset=True)
             remote.retries.clear()
             # aiohttp itself repeats a request once when the connection closes without an answer.
@@ -96,9 +97,15 @@ def test_every_passing_fault_is_retried_from_the_byte_reached(remote, monkeypatc
                 assert remote.server.stats["body_bytes"] == 200_000, mode
 
 
+def test_connections_are_kept_between_reads(remote):
+    with remote.reader() as reader:
+        for start in range(10):
+            reader.read(remote.shard, start, 200_000)
+    assert remote.server.stats["connections"] == len(remote.server.servers)
+
+
+@only_http
 def test_a_read_that_keeps_gaining_bytes_outlasts_retry_for(remote):
-    with remote.reader() as reader:  # The first client takes long to make.
-        reader.read(remote.shard, 0, 1)
     remote.server.opt.bandwidth = 400_000
     remote.server.fail_next("cut", "cut", "cut")
     with remote.reader(retry_for=0.6) as reader:
@@ -210,7 +217,7 @@ def test_an_abandoned_reader_stops_its_thread(remote):
     assert our_threads() <= before
 
 
-def test_a_long_read_holds_its_bytes_once_and_lets_go_of_them(tmp_path):
+def test_a_long_read_that_is_cut_fetches_and_holds_its_bytes_once(tmp_path):
     size = 16 << 20
     with (
         serve_http(write_files(tmp_path, "a.tfrecord", content=bytes(size))) as server,
@@ -224,5 +231,6 @@ def test_a_long_read_holds_its_bytes_once_and_lets_go_of_them(tmp_path):
             left, peak = tracemalloc.get_traced_memory()
         finally:
             tracemalloc.stop()
+    assert server.stats["body_bytes"] < 1.1 * size
     assert peak < 1.25 * size
     assert left < 0.25 * size

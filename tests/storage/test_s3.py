@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.servers import closed_port, s3_options, serve_http, serve_s3
 from tests.support.storage_files import records, tfds_name, write_files, write_tfds
-from torch_i1.errors import SourceError
+from torch_i1.errors import ConfigError, SourceError
 from torch_i1.storage import RangeReader, list_source
 
 
@@ -60,6 +60,11 @@ def test_wrong_credentials_and_a_wrong_endpoint_fail_at_once_and_show_no_option(
             with pytest.raises(SourceError, match=message) as error:
                 list_source("s3://bucket/data", storage_options=s3_options(endpoint))
             assert "dummy" not in everything_said(error.value)
+
+
+def test_keys_in_the_url_are_refused_and_not_shown():
+    with pytest.raises(ConfigError, match=r"^s3://bucket/data: S3 takes no keys"):
+        list_source("s3://dummy-id:dummy/secret+key@bucket/data")
 
 
 def test_expired_credentials_are_looked_up_afresh(folder, monkeypatch):

@@ -45,6 +45,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def handle(self):
         self.site.connections.add(self.connection)
+        self.site.count("connections")
         try:
             with suppress(OSError):  # Clients may hang up early.
                 super().handle()

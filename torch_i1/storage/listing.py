@@ -36,7 +36,7 @@ def list_source(
     """List a folder, file, glob, range, URL or Hub id, or a list of these.
 
     A list's parts keep their order, and each part's shards are sorted by name. There is at least one shard,
-    and none comes twice. No thread, connection or file is left open.
+    and none comes twice. No thread, connection or file of ours is left open.
     """
     locations = parse_source(source)
     if not isinstance(split, str) or not split:

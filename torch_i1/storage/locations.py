@@ -71,6 +71,8 @@ def _parse(part: object) -> Location:
         return _hub_url(text)
     if page := _HUB_PAGE.fullmatch(text.partition("?")[0]):
         return _hub(redact(text), "dataset", page, path=unquote(page["path"] or ""))
+    if re.search(r"\bs3a?://[^/]*:[^@]*@", text):
+        raise ConfigError(f"{redact(text)}: S3 takes no keys in its URL. Pass them in storage_options.")
     if _URL.match(text):
         return UrlLocation(redact(text), text)
     match = _HUB_ID.fullmatch(text) if isinstance(part, str) else None

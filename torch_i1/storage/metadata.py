@@ -4,6 +4,7 @@ import posixpath
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from torch_i1.errors import SourceError
 from torch_i1.storage.selection import Selection, some
 from torch_i1.storage.shard import Shard
 from torch_i1.storage.tree import AccessError, Entry, Tree
@@ -71,6 +72,8 @@ def _read_metadata(tree: Tree, folder: str, notes: list[str]) -> dict[str, tfds.
         AccessError
     ):  # A signed URL opens one file only, and S3 hides an absent file from those who cannot list.
         pass
+    except SourceError as error:
+        notes.append(f"{tfds.METADATA_NAME} is ignored, because it cannot be read. {error}")
     except ValueError as error:
         notes.append(f"{tree.describe(path)} is ignored, because it cannot be understood: {error}.")
     return {}

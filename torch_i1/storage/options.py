@@ -6,7 +6,8 @@ from typing import Any
 
 from torch_i1.errors import ConfigError
 
-_USER = re.compile(r"(?<=://)[^/\s]*@")
+# A password may hold unquoted slashes, as AWS's keys do. After a port, an @ belongs to the path.
+_USER = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:\[]+:(?![0-9]+/|:)[^@\s]*)@")
 _QUERY = re.compile(r"\?[^\s/=]*=\S*")
 _ALIASES = {"http": "https", "https": "http", "s3a": "s3", "gs": "gcs", "gcs": "gs"}
 _SHORTEST_SECRET = 4

@@ -26,6 +26,7 @@ class Trees:
         self._network: Network | None = None
         self._remote: dict[tuple[str, ...], Tree] = {}
         self._lock = threading.Lock()
+        self._closed = False
 
     def open(self, location: Location) -> tuple[Tree, str]:
         """The location's tree, and its path there."""
@@ -55,10 +56,13 @@ class Trees:
         with self._lock:
             if self._network is None:
                 self._network = Network(self._options, self._retry_for, lambda: None, listing=True)
+            if self._closed:  # Another part of the source has failed meanwhile.
+                self._network.close()
             if key not in self._remote:
                 self._remote[key] = make(self._network)
             return cast(T, self._remote[key])
 
     def close(self) -> None:
+        self._closed = True
         if self._network is not None:
             self._network.close()

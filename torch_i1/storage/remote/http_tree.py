@@ -78,7 +78,7 @@ class HttpTree(RemoteTree):
             if link != base and posixpath.dirname(link.rstrip("/")) == (base[:-1] or "/")
         }
         folders = [Entry(link.rstrip("/"), True) for link in links if link.endswith("/")]
-        files = sorted(link for link in links if not link.endswith("/"))
+        files = sorted(link for link in links if link[-1] != "/" and not is_sidecar(posixpath.basename(link)))
         entries = self.stat_all(files)
         for link, entry in zip(files, entries, strict=True):
             if entry is None and is_shard_name(posixpath.basename(link)):
