@@ -1,1 +1,70 @@
 """A PyTorch data loader for i1-style text-to-image datasets."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from torch_i1.errors import (
+    ConfigError,
+    CorruptRecordError,
+    I1Error,
+    ImageError,
+    ReadError,
+    RecordError,
+    SchemaError,
+    SourceError,
+    StateError,
+    TooManyErrors,
+)
+
+if TYPE_CHECKING:
+    from torch_i1.align import Align
+    from torch_i1.dataset import I1Dataset
+    from torch_i1.loader import I1Loader
+    from torch_i1.stats import Stats
+    from torch_i1.stream import I1Stream
+    from torch_i1.text.tokenize import Tokenize
+    from torch_i1.tfrecord.schema import Schema
+
+__all__ = [
+    "Align",
+    "ConfigError",
+    "CorruptRecordError",
+    "I1Dataset",
+    "I1Error",
+    "I1Loader",
+    "I1Stream",
+    "ImageError",
+    "ReadError",
+    "RecordError",
+    "Schema",
+    "SchemaError",
+    "SourceError",
+    "StateError",
+    "Stats",
+    "Tokenize",
+    "TooManyErrors",
+]
+
+# Imported on first use: torch alone takes longer to import than the command line may take to answer.
+_HOMES = {
+    "Align": "align",
+    "I1Dataset": "dataset",
+    "I1Loader": "loader",
+    "I1Stream": "stream",
+    "Schema": "tfrecord.schema",
+    "Stats": "stats",
+    "Tokenize": "text.tokenize",
+}
+_SUBPACKAGES = ("align", "audit", "pipes")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBPACKAGES]

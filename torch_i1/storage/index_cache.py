@@ -29,9 +29,7 @@ T = TypeVar("T")
 def index_path(listing: Listing, cache_dir: Path) -> Path:
     """A name that changes whenever a shard does. Paths count too: all i1 sources name their shards alike."""
     shards = [(shard.path, shard.size, shard.stamp) for shard in listing.shards]
-    digest = hashlib.sha256(
-        "".join(f"{p}\0{n}\0{s}\n" for p, n, s in shards).encode(errors="surrogateescape")
-    )
+    digest = hashlib.sha256("".join(f"{p}\0{n}\0{s}\n" for p, n, s in shards).encode(errors="surrogateescape"))
     return cache_dir / "index" / f"{digest.hexdigest()[:32]}.v{FORMAT_VERSION}"
 
 
@@ -64,9 +62,7 @@ def map_shards(function: Callable[[Shard], T], listing: Listing, reader: RangeRe
         results = executor.map(function, listing.shards)
         label = f"Scanning {listing.label}"
         try:
-            return list(
-                _Bar(results, label, len(listing.shards), unit="shard", disable=None, delay=1, leave=False)
-            )
+            return list(_Bar(results, label, len(listing.shards), unit="shard", disable=None, delay=1, leave=False))
         except BaseException:
             reader.cancel()
             executor.shutdown(cancel_futures=True)

@@ -30,9 +30,7 @@ def _build_example_class() -> Any:
     entry.options.map_entry = True
     entry.field.add(name="key", number=1, type=_Field.TYPE_STRING)
     entry.field.add(name="value", number=2, type_name=".i1.Feature")
-    features.field.add(
-        name="feature", number=1, type_name=".i1.Features.FeatureEntry", label=_Field.LABEL_REPEATED
-    )
+    features.field.add(name="feature", number=1, type_name=".i1.Features.FeatureEntry", label=_Field.LABEL_REPEATED)
     file.message_type.add(name="Example").field.add(name="features", number=1, type_name=".i1.Features")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
@@ -69,16 +67,12 @@ def serialize_example(features: Mapping[str, object]) -> bytes:
         feature = example.features.feature[name]
         items = [value] if isinstance(value, str | bytes) else value
         if isinstance(items, list | tuple) and all(isinstance(item, str | bytes) for item in items):
-            feature.bytes_list.value.extend(
-                item.encode() if isinstance(item, str) else item for item in items
-            )
+            feature.bytes_list.value.extend(item.encode() if isinstance(item, str) else item for item in items)
             feature.bytes_list.SetInParent()
             continue
         numbers = np.asarray(value).ravel()
         if numbers.dtype.kind not in "biuf":
-            raise ConfigError(
-                f"The feature {name!r} must hold text, bytes, integers or floats, not {value!r:.80}."
-            )
+            raise ConfigError(f"The feature {name!r} must hold text, bytes, integers or floats, not {value!r:.80}.")
         if numbers.dtype.kind == "f":
             feature.float_list.value.extend(numbers.tolist())
             feature.float_list.SetInParent()

@@ -29,9 +29,7 @@ def masked_crc(data: Buffer) -> int:
 
 def frame(payload: Buffer) -> bytes:
     length = struct.pack("<Q", len(payload))
-    return b"".join(
-        (length, _CHECKSUM.pack(masked_crc(length)), payload, _CHECKSUM.pack(masked_crc(payload)))
-    )
+    return b"".join((length, _CHECKSUM.pack(masked_crc(length)), payload, _CHECKSUM.pack(masked_crc(payload))))
 
 
 def payload_length(header: Buffer) -> int | None:

@@ -59,9 +59,7 @@ class Stream:
 
     size = None
 
-    def __init__(
-        self, read: ReadRange, stored_size: int, *, compression: str | None, read_bytes: int
-    ) -> None:
+    def __init__(self, read: ReadRange, stored_size: int, *, compression: str | None, read_bytes: int) -> None:
         stored = (read(at, min(at + read_bytes, stored_size)) for at in range(0, stored_size, read_bytes))
         self._chunks: Iterator[Buffer] = _inflate(stored) if compression else stored
         self._buffer = bytearray()
@@ -121,9 +119,7 @@ def _feed(inflater: "zlib._Decompress", data: bytes) -> Iterator[bytes]:
             yield _salvage(before, data)
             if "incorrect data check" in str(error) or "incorrect length check" in str(error):
                 raise _BrokenStreamError(BAD_STREAM_CHECKSUM) from None
-            raise _BrokenStreamError(
-                "the compressed data is damaged, and nothing after it can be read"
-            ) from None
+            raise _BrokenStreamError("the compressed data is damaged, and nothing after it can be read") from None
         yield output
         data = inflater.unconsumed_tail
         if inflater.eof or (not data and len(output) < _MAX_OUTPUT_BYTES):

@@ -50,9 +50,7 @@ def overhang_bytes(block_bytes: int) -> int:
     return min(block_bytes // 32, 384 * 2**10) + 2 * FRAME_BYTES
 
 
-def split_block(
-    window: Window, extents: list[Extent], start: int, stop: int, max_record_bytes: int
-) -> list[Found]:
+def split_block(window: Window, extents: list[Extent], start: int, stop: int, max_record_bytes: int) -> list[Found]:
     """Check a loaded block's records."""
     records = [_check(window, extent, max_record_bytes) for extent in extents]
     if _looks_damaged(records):

@@ -1,0 +1,102 @@
+"""One ``for`` loop over an I1Loader."""
+
+import os
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from torch_i1._running.blueprint import close_abandoned, order_state
+from torch_i1.errors import ConfigError
+from torch_i1.order.global_order import GlobalOrder
+from torch_i1.order.recipe import Layout, State
+from torch_i1.order.stream_state import StreamLedger
+from torch_i1.pipes._base import Node
+from torch_i1.pipes._batches import count_rows, sample_at
+from torch_i1.pipes._context import Tally
+from torch_i1.pipes._spans import Columns
+
+
+@dataclass
+class Counters:
+    tally: Tally = field(default_factory=Tally)
+    records: int = 0
+    wait_seconds: float = 0.0
+
+
+class Run(Iterator[Columns]):
+    """It never refers to its loader, so dropping the loader stops its threads at once."""
+
+    def __init__(
+        self,
+        build: Callable[[Layout, State], Node[Columns]],
+        ledger: GlobalOrder | StreamLedger,
+        layout: Layout,
+        state: State,
+        counters: Counters,
+        *,
+        resumed: bool,
+        by_sample: bool,
+    ) -> None:
+        self._build, self._ledger, self._layout, self._counters = build, ledger, layout, counters
+        self._by_sample = by_sample
+        # On several ranks, one with nothing left of a pass must wait for the others to end theirs.
+        self._may_skip_empty_pass = resumed and layout.world_size == 1
+        self.received_any = self.finished = self.failed = False
+        self._ending: BaseException | None = None
+        self._begin(state)
+
+    def _begin(self, state: State) -> None:
+        self._first_state = state
+        self._latest: State | None = None
+        self._chain = self._build(self._layout, state)
+        self._finalizer = weakref.finalize(self, close_abandoned, self._chain, os.getpid())
+        self._finalizer.atexit = False
+
+    def state(self) -> State:
+        """Where the training loop has got to."""
+        state = self._first_state
+        if (latest := self._latest) is not None:
+            reports, last = (latest["reports"], latest["last"]) if "reports" in latest else ({0: latest}, 0)
+            state = self._ledger.merge(state, reports, last)
+        return self._ledger.next_pass(state, self._layout) if self.finished else state
+
+    def __next__(self) -> Columns:
+        if self.finished:
+            raise StopIteration
+        if self._ending is not None:
+            raise self._ending
+        began = time.perf_counter()
+        try:
+            batch = self._next_batch()
+        except StopIteration:
+            self.finished = True
+            self.close()
+            raise
+        except BaseException as error:
+            self.failed, self._ending = True, error
+            self.close()
+            raise
+        finally:
+            self._counters.wait_seconds += time.perf_counter() - began
+        self._latest = order_state(self._chain.state_dict())
+        self.received_any = True
+        self._counters.records += count_rows(batch)
+        return sample_at(batch, 0) if self._by_sample else batch
+
+    def _next_batch(self) -> Columns:
+        batch: Columns | None = next(self._chain, None)
+        if batch is None and self._may_skip_empty_pass and not self.received_any:
+            # The state was saved after the pass's last batch, before anyone could know that it was the last.
+            self._may_skip_empty_pass = False
+            self._finalizer()
+            self._begin(self._ledger.next_pass(self._first_state, self._layout))
+            batch = next(self._chain, None)
+        if batch is None:
+            raise StopIteration
+        return batch
+
+    def close(self) -> None:
+        if self._ending is None:
+            self._ending = ConfigError("This iterator has ended: its loader was closed, loaded or iterated anew.")
+        self._finalizer()

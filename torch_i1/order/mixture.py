@@ -1,0 +1,92 @@
+"""Which source serves each position of a mixture, by exact ratio and with random access."""
+
+import heapq
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from torch_i1.order.hashing import derive_key
+
+_PHASES = 2**16
+
+
+def whole_weights(weights: Sequence[float]) -> tuple[int, ...]:
+    """The smallest integers in these ratios, so that 0.1 : 0.2 and 1 : 2 are the same mixture."""
+    ratios = [(Fraction(weight) / Fraction(min(weights))).limit_denominator(10**6) for weight in weights]
+    scale = math.lcm(*(ratio.denominator for ratio in ratios))
+    if max(ratios) * scale >= 2**53:  # More than JSON's readers keep; rounding here is one part in a million.
+        scale = 10**6
+    return tuple(round(ratio * scale) for ratio in ratios)
+
+
+class _Node(NamedTuple):
+    weight: int
+    number: int
+    """A leaf's source, or a fork's place after the sources."""
+    children: "tuple[_Node, _Node] | None" = None
+
+
+class Mixture:
+    """A Huffman tree of the weights, in which each fork deals its positions to its two sides by rounding.
+
+    A fork is off by at most a half, and a source inherits that in proportion to its share of the fork. Weights
+    grow up a Huffman tree at least as Fibonacci's numbers do, so no source is ever off by more than 1.7.
+
+    With a ``reader``, each fork rounds at a point of that reader's own, as far from a half as keeps it under 2.
+    """
+
+    def __init__(self, weights: Sequence[int], *, reader: int | None = None) -> None:
+        self._sources = len(weights)
+        heap = [_Node(weight, source) for source, weight in enumerate(weights)]
+        heapq.heapify(heap)
+        for number in range(self._sources, 2 * self._sources - 1):
+            light, heavy = heapq.heappop(heap), heapq.heappop(heap)
+            heapq.heappush(heap, _Node(light.weight + heavy.weight, number, (light, heavy)))
+        self._root = heap[0]
+        self._phases = [_PHASES // 2] * (2 * self._sources - 1)
+        if reader is not None and self._root.children:
+            slack = min(2 / _inherited_error(self._root) - Fraction(1, 2), Fraction(1, 2))
+            reach = math.floor(slack * _PHASES) - 1
+            for number in range(len(self._phases)):
+                self._phases[number] += derive_key("phase", reader, number) % (2 * reach + 1) - reach
+
+    def locate(self, position: int) -> tuple[int, int]:
+        """The source at a position, and how many earlier positions that source has served."""
+        node = self._root
+        while children := node.children:
+            before = self._dealt_left(node, position)
+            if self._dealt_left(node, position + 1) > before:
+                node, position = children[0], before
+            else:
+                node, position = children[1], position - before
+        return node.number, position
+
+    def counts(self, position: int) -> list[int]:
+        """How many positions before this one each source has served."""
+        counts = [0] * self._sources
+        pending = [(self._root, position)]
+        while pending:
+            node, count = pending.pop()
+            if node.children:
+                left = self._dealt_left(node, count)
+                pending += zip(node.children, (left, count - left), strict=True)
+            else:
+                counts[node.number] = count
+        return counts
+
+    def _dealt_left(self, fork: _Node, count: int) -> int:
+        assert fork.children
+        share = count * fork.children[0].weight * _PHASES
+        return (share + self._phases[fork.number] * fork.weight) // (fork.weight * _PHASES)
+
+
+def _inherited_error(root: _Node) -> Fraction:
+    """The most that a source can be off when each fork is off by one."""
+    worst = Fraction(0)
+    pending = [(root, Fraction(0))]
+    while pending:
+        node, error = pending.pop()
+        worst = max(worst, error)
+        pending += [(child, 1 + error * Fraction(child.weight, node.weight)) for child in node.children or ()]
+    return worst

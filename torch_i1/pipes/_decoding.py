@@ -1,0 +1,138 @@
+"""One chunk on its way from encoded images to a batch."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from torch_i1.errors import ImageError
+from torch_i1.image import Placement, decode_into, image_size, scaled_size
+from torch_i1.pipes._bad_records import Outcome, locate
+from torch_i1.pipes._base import call
+from torch_i1.pipes._batches import check_sample, sample_at, stack
+from torch_i1.pipes._buffers import BufferPool, as_tensor
+from torch_i1.pipes._spans import Columns, Dice, origins_of
+
+Transform = Callable[[Columns, torch.Generator], Columns]
+Size = tuple[int, int]
+# Resizing each image of a pair by itself leaves their shapes a rounding apart.
+_ASPECT_TOLERANCE = 0.02
+_scaled_size = lru_cache(1024)(scaled_size)
+
+
+@dataclass(frozen=True)
+class Settings:
+    image_keys: tuple[str, ...]
+    size: Size | None
+    random_crop: bool
+    flip: bool
+    dtype: torch.dtype
+    max_pixels: int
+    transform: Transform | None
+
+
+class Decoding:
+    """Starts when it is made. Each task fills its own rows of ``batch``."""
+
+    def __init__(self, chunk: Columns, settings: Settings, pool: BufferPool, executor: Executor, tasks: int) -> None:
+        self._chunk, self._settings = chunk, settings
+        self._origins = origins_of(chunk)
+        self._errors: dict[int, ImageError] = {}
+        self._transformed: dict[int, Columns] = {}
+        self._outputs: dict[str, Any] = {}
+        self.batch = {name: stack(values) for name, values in chunk.items() if name != "origin"}
+        rows = len(self._origins)
+        if settings.image_keys:
+            self._lay_out(pool)
+        if settings.transform:
+            self._seeds = Dice(self._origins).roll("transform").tolist()
+        per_task = -(-rows // tasks)
+        self._tasks = [
+            executor.submit(self._work, range(first, min(rows, first + per_task))) for first in range(0, rows, per_task)
+        ]
+
+    def wait(self) -> bool:
+        """Whether ``batch`` is the result. Otherwise it must be put together from ``outcomes``."""
+        # Popped, as a failed task's traceback refers back to this object.
+        while self._tasks:
+            self._tasks.pop(0).result()
+        return not self._errors and not self._settings.transform
+
+    def outcomes(self) -> Iterator[Outcome[Columns]]:
+        for row, origin in enumerate(self._origins):
+            if row in self._errors:
+                yield origin, locate(self._errors[row], origin, "Remove or replace the record")
+            else:
+                yield (
+                    origin,
+                    self._transformed[row] if self._settings.transform else sample_at(self.batch, row),
+                )
+
+    def _lay_out(self, pool: BufferPool) -> None:
+        settings = self._settings
+        originals = [self._measure(row) for row in range(len(self._origins))]
+        self._placements = self._place(originals)
+        dtype = torch.uint8 if settings.transform else settings.dtype
+        for key in settings.image_keys:
+            if settings.size or len(set(originals)) == 1:
+                self._outputs[key] = pool.empty((len(originals), 3, *(settings.size or originals[0])), dtype)
+                self.batch[key] = as_tensor(self._outputs[key])
+            else:
+                self._outputs[key] = [pool.empty((3, *size), dtype) for size in originals]
+                self.batch[key] = list(map(as_tensor, self._outputs[key]))
+        self.batch["original_size"] = torch.from_numpy(np.array(originals))
+        self.batch["crop_offset"] = torch.from_numpy(np.array([placement[1:3] for placement in self._placements]))
+
+    def _measure(self, row: int) -> Size:
+        max_pixels = self._settings.max_pixels
+        try:
+            size = image_size(self._chunk["image"][row], max_pixels=max_pixels)
+            for key in self._settings.image_keys[1:]:
+                other = image_size(self._chunk[key][row], max_pixels=max_pixels)
+                if abs(other[0] * size[1] / (other[1] * size[0]) - 1) > _ASPECT_TOLERANCE:
+                    raise ImageError(
+                        f"{key!r} is {other[0]} x {other[1]} and the image is {size[0]} x {size[1]}, "
+                        "so they cannot share a crop"
+                    )
+        except ImageError as error:
+            self._errors[row] = error.with_traceback(None)
+            return 1, 1
+        return size
+
+    def _place(self, originals: Sequence[Size]) -> list[Placement]:
+        settings = self._settings
+        scaled = [_scaled_size(original, settings.size) for original in originals] if settings.size else originals
+        spare = np.array(scaled, np.uint64) - np.array(settings.size or scaled, np.uint64)
+        offsets, flips = spare // 2, [False] * len(scaled)
+        if settings.random_crop or settings.flip:
+            dice = Dice(self._origins)
+            if settings.random_crop:
+                offsets = np.stack([dice.roll("top"), dice.roll("left")], axis=1) % (spare + 1)
+            if settings.flip:
+                flips = (dice.roll("flip") % 2 == 1).tolist()
+        return list(map(Placement, scaled, *offsets.T.tolist(), flips))
+
+    def _work(self, share: range) -> None:
+        settings = self._settings
+        rows = [row for row in share if row not in self._errors]
+        for key in settings.image_keys:
+            images, outputs = self._chunk[key], self._outputs[key]
+            errors = decode_into(
+                [images[row] for row in rows],
+                [self._placements[row] for row in rows],
+                [outputs[row] for row in rows],
+                max_pixels=settings.max_pixels,
+            )
+            for row, error in zip(rows, errors, strict=True):
+                if error is not None:
+                    self._errors.setdefault(row, error if key == "image" else ImageError(f"in {key!r}, {error}"))
+        if settings.transform:
+            for row in rows:
+                if row not in self._errors:
+                    generator = torch.Generator().manual_seed(self._seeds[row])
+                    result = call(settings.transform, sample_at(self.batch, row), generator)
+                    self._transformed[row] = check_sample(result, "transform")

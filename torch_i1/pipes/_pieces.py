@@ -1,0 +1,61 @@
+"""A block's or a whole shard's records, handed out a piece at a time."""
+
+from collections.abc import Iterator
+from concurrent.futures import Future
+from functools import partial
+
+from torch_i1.pipes._spans import Record, Span
+from torch_i1.pipes.fsspec_opener import OpenRange
+from torch_i1.tfrecord.shard_bytes import Stream
+from torch_i1.tfrecord.splitting import Found, Piece, split_block, split_stream
+
+_LEAST_READ_BYTES = 2**16
+
+
+class Pieces:
+    def __init__(self, opened: OpenRange, max_record_bytes: int) -> None:
+        self.span = opened.span
+        self._opened = opened
+        self._max_record_bytes = max_record_bytes
+        self._stream: Iterator[Piece] | None = None
+        self._ahead: Future[Piece] | None = None
+
+    def start(self, first_piece: int, piece_bytes: int) -> None:
+        """Begin reading a whole shard in the background. A block is on its way already."""
+        span, read, executor, block = self._opened
+        if block is None:
+            read_bytes = max(piece_bytes, _LEAST_READ_BYTES)
+            open_stream = partial(
+                Stream, read, span.shard.size, compression=span.shard.compression, read_bytes=read_bytes
+            )
+            self._stream = split_stream(
+                open_stream,
+                first_piece=first_piece,
+                piece_bytes=piece_bytes,
+                max_record_bytes=self._max_record_bytes,
+            )
+            self._ahead = executor.submit(self._stream.__next__)
+
+    def take(self) -> Piece:
+        span, _, executor, block = self._opened
+        if block is not None:
+            window, extents = block
+            return Piece(split_block(window, extents.result(), span.start, span.stop, self._max_record_bytes), True)
+        assert self._ahead is not None and self._stream is not None
+        piece = self._ahead.result()
+        self._ahead = None if piece.last else executor.submit(self._stream.__next__)
+        return piece
+
+
+def record_at(span: Span, found: Found) -> Record:
+    origin = Span(
+        "record",
+        span.shard,
+        found.start,
+        found.stop,
+        span.source,
+        span.fingerprint,
+        span.shard_number,
+        span.salt,
+    )
+    return Record(origin, found.payload)

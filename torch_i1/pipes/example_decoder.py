@@ -1,0 +1,45 @@
+"""The pipe that turns records into columns."""
+
+from torchdata.nodes import BaseNode
+
+from torch_i1 import _checks
+from torch_i1.errors import SchemaError
+from torch_i1.pipes._bad_records import BadRecords, Outcome, locate
+from torch_i1.pipes._base import MapPipe
+from torch_i1.pipes._spans import Columns, Record
+from torch_i1.tfrecord.schema import Schema, read_sample
+
+
+class ExampleDecoder(MapPipe[Columns]):
+    """Parses each ``tf.train.Example``, and yields a dict of lists with a row for each record.
+
+    ``"image"`` is still encoded, and ``"caption"`` lists all captions. ``"origin"`` holds each record's ``Span``,
+    from which later pipes make their random choices and error messages.
+    """
+
+    def __init__(self, node: BaseNode[list[Record]], *, schema: Schema | None = None) -> None:
+        super().__init__(node)
+        if not isinstance(schema, Schema | None):
+            raise _checks.wrong("schema", "a torch_i1.Schema", schema)
+        self.schema = schema or Schema()
+        self._bad_records = BadRecords(node, self.context)
+
+    def process(self, chunk: list[Record]) -> Columns:
+        rows = self._bad_records.settle(map(self._read, chunk), lambda span: self._read(*self.replay_source(span)))
+        if not rows:
+            return {}
+        columns = {name: [row[name] for row in rows] for name in rows[0]}
+        origins = columns["origin"]
+        columns["key"] = [origin.key for origin in origins]
+        columns["source"] = [origin.source for origin in origins]
+        columns["filler"] = [origin.attempt > 0 for origin in origins]
+        return columns
+
+    def _read(self, record: Record) -> Outcome[Columns]:
+        origin, payload = record
+        try:
+            sample = read_sample(payload, self.schema)
+        except SchemaError as error:
+            return origin, locate(error, origin, "Name the features with schema=Schema(...)")
+        sample["origin"] = origin
+        return origin, sample

@@ -1,0 +1,141 @@
+"""The pipe that reads."""
+
+import concurrent.futures.thread  # noqa: F401  (its exit hook must be registered before ours, to run after it)
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from concurrent.futures import Executor, Future
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+from torchdata.nodes import BaseNode
+
+from torch_i1.errors import ConfigError
+from torch_i1.order.recipe import State
+from torch_i1.pipes._base import AheadPipe, find
+from torch_i1.pipes._context import Context
+from torch_i1.pipes._spans import Span
+from torch_i1.pipes.shard_lister import ShardLister
+from torch_i1.pipes.span_planner import SpanPlanner
+from torch_i1.storage import RangeReader, Shard
+from torch_i1.tfrecord.framing import FRAME_BYTES, Buffer
+from torch_i1.tfrecord.shard_bytes import ReadRange, Window
+from torch_i1.tfrecord.splitting import load_block
+from torch_i1.tfrecord.walking import Extent
+
+_BLOCK_THREADS = 16
+_RECORD_THREADS = 32
+# A batch's reads are spread over threads until each has about this much waiting to do. From a warm cache one
+# thread is quickest; a network mount needs many.
+_SECONDS_PER_TASK = 0.005
+
+
+class OpenRecord(NamedTuple):
+    span: Span
+    data: Buffer
+    """Unchecked. Empty where the span is too long or known to be damaged."""
+
+
+class OpenRange(NamedTuple):
+    """A block that is being fetched, or a shard that is ready to be."""
+
+    span: Span
+    read: ReadRange
+    executor: Executor
+    block: tuple[Window, Future[list[Extent]]] | None
+
+
+Opened: TypeAlias = list[OpenRecord] | OpenRange
+_Job: TypeAlias = list[Future[tuple[list[OpenRecord], float]]] | OpenRange
+_readers: weakref.WeakSet[RangeReader] = weakref.WeakSet()
+
+
+class FsspecOpener(AheadPipe[Opened, _Job]):
+    """Fetches spans in parallel and ahead of time, from disk, the Hub or any fsspec filesystem."""
+
+    def __init__(self, node: BaseNode[Span] | BaseNode[list[Span]]) -> None:
+        super().__init__(node)
+        self._planner = find(SpanPlanner, node)
+        lister = find(ShardLister, node)
+        if lister and lister.split.slice_text and not self._planner:
+            raise ConfigError("A split's slice needs a SpanPlanner between ShardLister and FsspecOpener.")
+        self._reader: RangeReader | None = None
+        self._seconds_per_read = _SECONDS_PER_TASK
+
+    def reset(self, initial_state: State | None = None) -> None:
+        super().reset(initial_state)
+        self._reader = self.context.open_reader()
+        _readers.add(self._reader)
+
+    def depth(self) -> int:
+        return 1 if self._planner and self._planner.on_demand else 2
+
+    def launch(self, chunk: Span | list[Span]) -> _Job:
+        spans = [chunk] if isinstance(chunk, Span) else chunk
+        assert self._reader is not None
+        if spans[0].kind != "record":
+            (span,) = spans
+            return self._open_range(span, partial(_read_range, self._reader, self.context, span.shard))
+        per_task = max(round(_SECONDS_PER_TASK / self._seconds_per_read), -(-len(spans) // _RECORD_THREADS))
+        executor, read = self.threads(_RECORD_THREADS), partial(_read_records, self._reader, self.context)
+        return [executor.submit(read, spans[first : first + per_task]) for first in range(0, len(spans), per_task)]
+
+    def _open_range(self, span: Span, read: ReadRange) -> OpenRange:
+        executor, limit = self.threads(_BLOCK_THREADS), self.context.max_record_bytes
+        if span.kind == "shard":
+            return OpenRange(span, read, executor, None)
+        window = Window(read, span.shard.size, max_record_bytes=limit)
+        return OpenRange(
+            span, read, executor, (window, executor.submit(load_block, window, span.start, span.stop, limit))
+        )
+
+    def finish(self, job: _Job) -> Opened:
+        if isinstance(job, OpenRange):
+            return job
+        parts, seconds = zip(*(task.result() for task in job), strict=True)
+        records = [record for part in parts for record in part]
+        self._seconds_per_read = (self._seconds_per_read + sum(seconds) / len(records)) / 2
+        return records
+
+    def replay(self, span: Span) -> list[OpenRecord]:
+        assert self._reader is not None
+        return _read_records(self._reader, self.context, [span])[0]
+
+    def cancel(self) -> None:
+        if (reader := self._reader) is not None:
+            reader.cancel()
+
+    def release(self) -> None:
+        super().release()
+        if self._reader is not None:
+            self._reader.close()
+            self._reader = None
+
+
+def _read_range(reader: RangeReader, context: Context, shard: Shard, start: int, stop: int) -> Buffer:
+    data = reader.read(shard, start, stop)
+    context.tally.bytes += stop - start
+    return data
+
+
+def _read_records(reader: RangeReader, context: Context, spans: Sequence[Span]) -> tuple[list[OpenRecord], float]:
+    began, limit = time.perf_counter(), context.max_record_bytes + FRAME_BYTES
+    records = [
+        OpenRecord(
+            span,
+            b"" if span.problem or span.stop - span.start > limit else reader.read(span.shard, span.start, span.stop),
+        )
+        for span in spans
+    ]
+    context.tally.bytes += sum(len(record.data) for record in records)
+    return records, time.perf_counter() - began
+
+
+def _cancel_all() -> None:
+    for reader in list(_readers):
+        reader.cancel()
+
+
+# Python joins executor threads before it runs atexit's hooks, so a stalled read would hold up the exit.
+threading._register_atexit(_cancel_all)  # type: ignore[attr-defined]

@@ -1,0 +1,99 @@
+"""The pipe that takes batches to the training device."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
+
+import torch
+from torchdata.nodes import BaseNode
+
+from torch_i1 import _checks
+from torch_i1.errors import ConfigError
+from torch_i1.pipes._base import AheadPipe
+from torch_i1.pipes._buffers import ARRAY_TYPES, BufferPool
+from torch_i1.pipes._spans import Columns
+from torch_i1.pipes.resize_crop import image_keys_after
+
+_Copied = tuple[Columns, torch.cuda.Event | None]
+
+
+class ToDevice(AheadPipe[Columns, Future[_Copied]]):
+    """Moves a batch's tensors to a device, one batch ahead. For CUDA it copies from pinned memory on a side stream.
+
+    Args:
+        dtype: What uint8 images become once they have arrived. With ``ResizeCrop(dtype=torch.uint8)``, a quarter
+            of float32's bytes cross the bus.
+        images: The columns that ``dtype`` applies to. The default is the schema's images.
+    """
+
+    def __init__(
+        self,
+        node: BaseNode[Columns],
+        device: torch.device | str | int,
+        *,
+        dtype: torch.dtype | None = None,
+        images: Sequence[str] | None = None,
+    ) -> None:
+        super().__init__(node)
+        self._device = check_device(device)
+        self._dtype = _checks.choice("dtype", torch.uint8 if dtype is None else dtype, tuple(ARRAY_TYPES))
+        self._images = image_keys_after(node) if images is None else images
+        self._pool = BufferPool()
+        self._stream: torch.cuda.Stream | None = None
+
+    def launch(self, chunk: Columns) -> Future[_Copied]:
+        if self._device.type == "cuda" and self._stream is None:
+            # On the caller's thread, since "cuda" means the current device, and each thread has its own.
+            self._stream = torch.cuda.Stream(self._device)
+        return self.threads(1).submit(self._copy, chunk)
+
+    def _copy(self, batch: Columns) -> _Copied:
+        if (stream := self._stream) is None:
+            return self._convert(_map_tensors(batch, lambda tensor: tensor.to(self._device))), None
+        with torch.cuda.device(stream.device), torch.cuda.stream(stream):
+            return _map_tensors(batch, partial(_copy_from_pinned, stream.device)), stream.record_event()
+
+    def finish(self, job: Future[_Copied]) -> Columns:
+        batch, copied = job.result()
+        if copied is None or self._stream is None:
+            return batch
+        consumer = torch.cuda.current_stream(self._stream.device)
+        consumer.wait_event(copied)
+        # Otherwise the allocator could hand the memory to the next copy while the trainer's kernels read it.
+        _map_tensors(batch, lambda tensor: tensor.record_stream(consumer))
+        return self._convert(batch)
+
+    def _convert(self, batch: Columns) -> Columns:
+        return batch | {key: self._pool.convert(batch[key], self._dtype) for key in self._images if key in batch}
+
+    def release(self) -> None:
+        super().release()
+        self._pool, self._stream = BufferPool(), None
+
+
+def check_device(device: torch.device | str | int) -> torch.device:
+    try:
+        checked = torch.device(device)
+    except (RuntimeError, TypeError):
+        raise _checks.wrong("device", 'a torch device that exists here, such as "cpu" or "cuda:0"', device) from None
+    if checked.type == "cuda" and (checked.index or 0) >= torch.cuda.device_count():
+        raise ConfigError(
+            f"device={device!r}, but torch sees {torch.cuda.device_count()} CUDA devices. "
+            "Check the build of torch and CUDA_VISIBLE_DEVICES, or choose another device."
+        )
+    return checked
+
+
+def _copy_from_pinned(device: torch.device, tensor: torch.Tensor) -> torch.Tensor:
+    return (tensor.pin_memory() if tensor.device.type == "cpu" else tensor).to(device, non_blocking=True)
+
+
+def _map_tensors(value: Any, function: Callable[[torch.Tensor], Any]) -> Any:
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    if isinstance(value, dict):
+        return {name: _map_tensors(each, function) for name, each in value.items()}
+    if isinstance(value, list) and value and not isinstance(value[0], str | bytes):
+        return [_map_tensors(each, function) for each in value]
+    return value
