@@ -6,9 +6,11 @@ and 2 for a wrong call or configuration.
 
 import argparse
 import contextlib
+import os
 import sys
 
 from torch_i1.cli._files import replacing
+from torch_i1.errors import ConfigError
 
 EXAMPLE = """
 torch-i1 check-tokens --config train.yaml --quiet
@@ -21,32 +23,45 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--samples", type=int, default=0, metavar="N", help="check N samples of each flow (default: all)"
     )
-    parser.add_argument(
-        "--flow", action="append", metavar="NAME", help="check only this flow; may be repeated"
-    )
+    parser.add_argument("--flow", action="append", metavar="NAME", help="check only this flow; may be repeated")
     parser.add_argument("--seed", type=int, default=0, help="which samples --samples takes (default: 0)")
-    parser.add_argument("--json", metavar="FILE", help="also write the totals and every offender to FILE")
+    parser.add_argument("--json", metavar="FILE", help="also write the report as JSON; - is stdout")
     parser.add_argument("--quiet", action="store_true", help="print a line only for offenders")
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="override a key of the file")
 
 
 def run(args: argparse.Namespace) -> int:
-    from torch_i1.audit import check_tokens
-    from torch_i1.cli._token_report import SampleLines, print_totals
+    from torch_i1.audit import Sample, check_tokens
+    from torch_i1.cli._token_report import JsonReport, TextReport
 
     with contextlib.ExitStack() as stack:
-        json_file = stack.enter_context(replacing(args.json)) if args.json else None
-        with SampleLines(quiet=args.quiet) as lines:
-            report = check_tokens(
-                args.config,
-                samples=args.samples,
-                flows=args.flow,
-                seed=args.seed,
-                overrides=args.overrides,
-                on_sample=lines.add,
-                progress=sys.stderr.isatty(),
-            )
-        if json_file:
-            report.write_json(json_file)
-    print_totals(report)
+        outputs: list[JsonReport | TextReport] = []
+        if args.json:
+            _refuse_to_replace_config(args)
+            file = sys.stdout if args.json == "-" else stack.enter_context(replacing(args.json))
+            outputs.append(JsonReport(file, quiet=args.quiet))
+        if args.json != "-":
+            outputs.append(text := TextReport(quiet=args.quiet))
+            stack.callback(text.flush)
+
+        def add(sample: Sample) -> None:
+            for output in outputs:
+                output.add(sample)
+
+        report = check_tokens(
+            args.config,
+            samples=args.samples,
+            flows=args.flow,
+            seed=args.seed,
+            overrides=args.overrides,
+            on_sample=add,
+            progress=sys.stderr.isatty(),
+        )
+        for output in outputs:
+            output.finish(report)
     return 0 if report.clean else 1
+
+
+def _refuse_to_replace_config(args: argparse.Namespace) -> None:
+    if os.path.realpath(args.json) == os.path.realpath(args.config):
+        raise ConfigError(f"--json would replace the configuration, {args.config}. Choose another file.")

@@ -44,10 +44,6 @@ def build_loader(
     return _construct(cls, settings, where, _construct(I1Dataset, settings, where))
 
 
-def section_keys(dataset_class: Callable[..., object], loader_class: Callable[..., object]) -> list[str]:
-    return keys_of(dataset_class) + keys_of(loader_class)[1:]
-
-
 def _settings(
     config: Config,
     section: str | None,
@@ -56,10 +52,11 @@ def _settings(
     dataset_class: Callable[..., object],
     loader_class: Callable[..., object],
 ) -> tuple[dict[str, Any], str]:
-    known = section_keys(dataset_class, loader_class)
+    known = keys_of(dataset_class) + keys_of(loader_class)[1:]
     check_keys(arguments, known, "from_config()")
     document = Document(config, overrides)
-    document.refuse_stray_overrides(section, known)
+    if section:
+        document.refuse_unread_overrides([section], known)
     where = document.where(section)
     check_keys(document.keys(section), known, where)
     # What an argument replaces is never resolved, so the file may leave it as ???.

@@ -43,11 +43,7 @@ class Document:
             node = OmegaConf.select(self._root, parent) if parent else self._root
             if not isinstance(node, DictConfig) or key not in list(node.keys()):
                 return False
-            return (
-                OmegaConf.is_missing(node, key)
-                or OmegaConf.is_interpolation(node, key)
-                or node[key] is not None
-            )
+            return OmegaConf.is_missing(node, key) or OmegaConf.is_interpolation(node, key) or node[key] is not None
 
     def get(self, path: str, default: Any = None) -> Any:
         """The plain value at a dotted path, or ``default`` where that is absent or null."""
@@ -63,22 +59,38 @@ class Document:
         with self._explaining():
             return {key: _plain(node[key]) for key in self.keys(path) if key not in without}
 
-    def refuse_stray_overrides(self, section: str | None, known: Collection[str]) -> None:
-        """An override that was meant for ``section``, and landed beside it, would be ignored in silence."""
-        if not section:
-            return
-        top = section.partition(".")[0]
-        for first, *_ in self.overridden:
-            if first == top or first in self._keys_in_file or self.is_referred_to(first):
-                continue
-            if close := nearest(first, [top, *known], cutoff=0.75):
-                meant = f"{section}." if close == top else f"{section}.{close}"
-                raise ConfigError(
-                    f"An override sets {first!r}, which nothing reads. Start it with {meant!r}."
-                )
+    def child(self, path: str, key: Any) -> Any:
+        """The plain value under one key, which may have dots."""
+        with self._explaining():
+            return _plain(self._mapping(path)[key])
 
-    def is_referred_to(self, key: str) -> bool:
-        return bool(re.search(rf"\$\{{[^}}]*\b{re.escape(key)}\b", str(self._root)))
+    def items(self, path: str) -> list[str]:
+        """The path of each item of a list. A lone mapping counts as a list of one."""
+        with self._explaining():
+            node = OmegaConf.select(self._root, path, throw_on_missing=True)
+        if isinstance(node, ListConfig):
+            return [f"{path}[{number}]" for number in range(len(node))]
+        self._mapping(path)
+        return [path]
+
+    def refuse_unread_overrides(self, sections: Collection[str], known: Collection[str] | None = None) -> None:
+        """An override that starts a new section to which nothing refers would be ignored in silence.
+
+        With ``known``, the keys of the one section, only an override that looks meant for that is refused.
+        """
+        tops = [section.partition(".")[0] for section in sections]
+        for first, *_ in self.overridden:
+            referred_to = re.search(rf"\$\{{[^}}]*\b{re.escape(first)}\b", str(self._root))
+            if first in tops or first in self._keys_in_file or referred_to:
+                continue
+            if known is None:
+                hint = advice(first, list(dict.fromkeys([*tops, *self._keys_in_file])), "sections")
+            elif close := nearest(first, [*tops, *known], cutoff=0.75):
+                (section,) = sections
+                hint = f"Did you mean {section if close in tops else f'{section}.{close}'!r}?"
+            else:
+                continue
+            raise ConfigError(f"An override sets {first!r}, which nothing reads. {hint}")
 
     def _mapping(self, path: str | None) -> DictConfig:
         with self._explaining():
@@ -125,7 +137,12 @@ def _boxed(value: Any) -> Any:
         return os.fspath(value)
     if isinstance(value, Mapping):
         return {_boxed(key): _boxed(item) for key, item in value.items()}
-    return [_boxed(item) for item in value] if type(value) in (list, tuple) else _Box(value)
+    if type(value) not in (list, tuple):
+        return _Box(value)
+    # OmegaConf makes a node of every item, which is slow for a sequence of ids.
+    if len(value) > 16 and not any(isinstance(item, str | Mapping | os.PathLike) for item in value):
+        return _Box(value)
+    return [_boxed(item) for item in value]
 
 
 def _plain(value: Any) -> Any:
@@ -161,9 +178,7 @@ def _pairs(overrides: Overrides) -> Iterator[tuple[str, Any]]:
         try:
             parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))
         except (yaml.YAMLError, OmegaConfBaseException):
-            raise ConfigError(
-                f"The value of the override {key} is not valid YAML. Put it in quotes."
-            ) from None
+            raise ConfigError(f"The value of the override {key} is not valid YAML. Put it in quotes.") from None
         yield key.strip(), parsed["value"]
 
 

@@ -11,7 +11,6 @@ from torch_i1.config.keys import advice, check_keys, keys_of
 from torch_i1.errors import ConfigError
 
 _REFERENCE = re.compile(r"[\w.]+:[\w.]+")
-_CALLABLE_KEYS = ("transform", "collate_fn", "worker_init_fn")
 
 
 def convert(key: str, value: Any) -> Any:
@@ -23,7 +22,7 @@ def convert(key: str, value: Any) -> Any:
     if key == "tokenize" and isinstance(value, str | Mapping):
         return build_tokenize(value, key)
     if key == "schema" and isinstance(value, Mapping):
-        from torch_i1 import Schema
+        from torch_i1.tfrecord.schema import Schema
 
         return _nested(Schema, value, key)
     if key == "align" and (value is True or isinstance(value, Mapping)):
@@ -33,7 +32,7 @@ def convert(key: str, value: Any) -> Any:
     if isinstance(value, str):
         if key == "dtype":
             return _dtype(value)
-        if key in _CALLABLE_KEYS or (key == "caption" and ":" in value):
+        if key == "transform" or (key == "caption" and ":" in value):
             return import_object(value, key)
     return tuple(value) if key == "size" and isinstance(value, list) else value
 
@@ -60,9 +59,7 @@ def import_object(reference: str, key: str) -> Any:
     try:
         return pkgutil.resolve_name(reference)
     except Exception as error:  # importing runs the user's code
-        raise ConfigError(
-            f"{key}: {reference} cannot be imported: {type(error).__name__}: {error}"
-        ) from error
+        raise ConfigError(f"{key}: {reference} cannot be imported: {type(error).__name__}: {error}") from error
 
 
 def _nested(cls: Callable[..., object], options: Mapping[str, Any], key: str) -> object:

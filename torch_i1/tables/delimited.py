@@ -31,9 +31,7 @@ def read_delimited(path: str, lines: Iterator[Line], key: Key | None) -> Iterato
         head, delimiters = head[1:], hint[1]
     if key is None:
         for record in _records(itertools.chain(head, lines), _first_delimiter(head, delimiters)):
-            yield Row(
-                path, record.line, {str(n): cell for n, cell in enumerate(record.cells)}, record.problem
-            )
+            yield Row(path, record.line, {str(n): cell for n, cell in enumerate(record.cells)}, record.problem)
         return
     delimiter, header = _find_header(path, head, delimiters, key)
     names = _column_names(path, header)
@@ -53,10 +51,7 @@ def _first_delimiter(head: list[Line], delimiters: str) -> str:
 def _find_header(path: str, head: list[Line], delimiters: str, key: Key) -> tuple[str, _Record]:
     readings = {delimiter: list(_records(head, delimiter)) for delimiter in delimiters}
     candidates = [
-        (delimiter, record)
-        for delimiter, records in readings.items()
-        for record in records
-        if key.among(record.cells)
+        (delimiter, record) for delimiter, records in readings.items() for record in records if key.among(record.cells)
     ]
     if not candidates:
         records = readings[_first_delimiter(head, delimiters)] or [_Record(1, [])]
@@ -92,9 +87,7 @@ def _row(path: str, record: _Record, names: list[str], delimiter: str) -> Row:
         )
     if problem:
         return Row(path, record.line, {}, problem)
-    return Row(
-        path, record.line, dict(itertools.zip_longest(names, record.cells[: len(names)], fillvalue=""))
-    )
+    return Row(path, record.line, dict(itertools.zip_longest(names, record.cells[: len(names)], fillvalue="")))
 
 
 def _records(lines: Iterable[Line], delimiter: str) -> Iterator[_Record]:
@@ -119,9 +112,7 @@ def _records(lines: Iterable[Line], delimiter: str) -> Iterator[_Record]:
             again.extendleft(reversed(taken))
             problem = "a double quote opens a cell and nothing closes it; close it, or remove it"
             if "limit" in str(error) and not taken:
-                problem = (
-                    f"a quoted cell is longer than {csv.field_size_limit():,} characters; use JSON Lines"
-                )
+                problem = f"a quoted cell is longer than {csv.field_size_limit():,} characters; use JSON Lines"
             yield _Record(number, [], problem)
             continue
         cells = [cell.strip() for cell in cells]
@@ -141,7 +132,7 @@ def _split(text: str, continuation: Iterator[str], delimiter: str) -> list[str]:
         return next(csv.reader([text], **options))  # type: ignore[arg-type]
     except csv.Error:
         # Spaces after a closing quote only line the columns up.
-        tidy = re.sub(rf'(?<!")" +(?={re.escape(delimiter)}|$)', '"', text)
+        tidy = re.sub(rf'(?<!")((?:"")*") +(?={re.escape(delimiter)}|$)', r"\1", text)
         return next(csv.reader(itertools.chain([tidy], continuation), **options))  # type: ignore[arg-type]
 
 

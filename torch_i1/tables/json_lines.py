@@ -64,9 +64,7 @@ def _objects(path: str, line: int, text: str) -> Iterator[Row]:
         try:
             value, end = _DECODER.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
-            reason = (
-                f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-            )
+            reason = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
             problem = f"the JSON is not valid ({reason})"
             if "\n" in text[start:].strip():
                 # Nothing marks where the next object starts.

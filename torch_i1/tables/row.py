@@ -38,9 +38,7 @@ class Row:
             return self.cells[column]
         alike = [name for name in self.cells if plain_name(name) == plain_name(column)]
         if len(alike) > 1:
-            raise ConfigError(
-                f"{self.where}: {alike[0]!r} and {alike[1]!r} could both be {column!r}. Rename one."
-            )
+            raise ConfigError(f"{self.where}: {alike[0]!r} and {alike[1]!r} could both be {column!r}. Rename one.")
         return self.cells[alike[0]] if alike else default
 
 
@@ -63,9 +61,7 @@ class Key:
     def missing(self, path: str, line: int, names: Iterable[str]) -> ConfigError:
         found = [name[:60] for name in names if name][:20]
         close = difflib.get_close_matches(self.label.strip("'"), found, n=1)
-        advice = (
-            f"Did you mean {close[0]!r}?" if close else "Add a header that names it, or name another column."
-        )
+        advice = f"Did you mean {close[0]!r}?" if close else "Add a header that names it, or name another column."
         return ConfigError(
             f"{path} has no column {self.label}: line {line} has {', '.join(map(repr, found))}. {advice}"
         )

@@ -60,9 +60,7 @@ def _cleaned(path: str, lines: Iterator[str]) -> Iterator[str]:
     warned = False
     for number, line in enumerate(lines, 1):
         if "\0" in line:
-            raise ConfigError(
-                f"{path}, line {number}: there are zero bytes, so it is damaged or is not text."
-            )
+            raise ConfigError(f"{path}, line {number}: there are zero bytes, so it is damaged or is not text.")
         if not line.isascii():
             # Files that were joined have a byte-order mark on later lines too.
             line = line.lstrip("\ufeff")

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from torch_i1 import _checks
 from torch_i1.errors import ConfigError
 
 __all__ = ["Tokenize"]
@@ -39,7 +40,7 @@ class Tokenize:
         special_tokens: Sequence[str] = (),
         trust_remote_code: bool = False,
     ) -> None:
-        _check_options(max_length, padding_side, special_tokens, trust_remote_code)
+        check_options(max_length, padding_side, special_tokens, trust_remote_code)
         tokenizer = _private_tokenizer(name_or_tokenizer, trust_remote_code)
         if special_tokens:
             tokenizer.add_tokens(list(special_tokens), special_tokens=True)
@@ -53,12 +54,10 @@ class Tokenize:
                 )
             tokenizer.pad_token = tokenizer.eos_token
         if max_length <= (markers := tokenizer.num_special_tokens_to_add()):
-            raise ConfigError(
-                f"max_length={max_length} leaves no room for text: the tokenizer itself adds {markers}."
-            )
+            raise ConfigError(f"max_length={max_length} leaves no room for text: the tokenizer itself adds {markers}.")
         self.tokenizer = tokenizer
         """The tokenizer in use, with the added tokens. Its ``len()`` is the embedding rows it needs."""
-        self.max_length = max_length
+        self.max_length = int(max_length)
         self.padding_side: str = tokenizer.padding_side
         self.special_tokens = tuple(special_tokens)
         self._home_process = os.getpid()
@@ -108,21 +107,21 @@ def padded_rows(tokenize: Tokenize, captions: Sequence[str]) -> Rows:
     return Rows(input_ids, attention_mask, truncated)
 
 
-def _check_options(max_length: object, padding_side: object, special_tokens: object, trust: object) -> None:
-    if isinstance(max_length, bool) or not isinstance(max_length, int | np.integer) or max_length < 1:
-        raise ConfigError(f"max_length must be a whole number above 0, not {max_length!r}.")
-    if padding_side not in (None, "left", "right"):
-        raise ConfigError(f'padding_side must be "left" or "right", not {padding_side!r}.')
+def check_options(
+    max_length: object = 1,
+    padding_side: object = None,
+    special_tokens: object = (),
+    trust_remote_code: object = False,
+) -> None:
+    _checks.integer("max_length", max_length, least=1)
+    _checks.choice("padding_side", padding_side, ("left", "right", None))
+    _checks.flag("trust_remote_code", trust_remote_code)
     if (
         isinstance(special_tokens, str)
         or not isinstance(special_tokens, Sequence)
         or not all(isinstance(token, str) and token for token in special_tokens)
     ):
-        raise ConfigError(
-            f'special_tokens must be a list of texts, as in ["<|soi|>"], not {special_tokens!r}.'
-        )
-    if not isinstance(trust, bool):
-        raise ConfigError(f"trust_remote_code must be true or false, not {trust!r}.")
+        raise ConfigError(f'special_tokens must be a list of texts, as in ["<|soi|>"], not {special_tokens!r}.')
 
 
 def _private_tokenizer(source: object, trust_remote_code: bool) -> Any:
