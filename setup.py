@@ -6,7 +6,8 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 # Fused multiply-adds would round the resize weights differently from one processor to the next.
-UNIX_FLAGS = ["-std=gnu11", "-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden"]
+# Python's own -fwrapv would slow the portable loops.
+UNIX_FLAGS = ["-std=gnu11", "-O3", "-g0", "-ffp-contract=off", "-fno-wrapv", "-fvisibility=hidden"]
 
 
 class BuildExtension(build_ext):

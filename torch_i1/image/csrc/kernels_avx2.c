@@ -31,13 +31,17 @@ INLINE Vector broadcast_four_bytes(const void *from) {
     return _mm256_set1_epi32(bytes);
 }
 
+/* With sums of type Vector, GCC copies every one of them in each round of the loop. */
+typedef uint32_t Sums32 __attribute__((vector_size(LANES)));
+typedef uint16_t Sums16 __attribute__((vector_size(LANES)));
+
 /* The high pieces of the weights only reach the top 16 bits of a sum, so they are added up in 16-bit lanes.
  */
 KERNEL void blend(const uint8_t *lines, ptrdiff_t stride, const WeightPair *weights, int pairs, uint8_t *to,
                   int count) {
-    const Vector zero = splat(0), half = _mm256_set1_epi16(1 << (WEIGHT_BITS - 17));
     for (int x = 0; x < count; x += LANES) {
-        Vector low[4] = {zero, zero, zero, zero}, high[2] = {half, half};
+        Sums32 low[4] = {0};
+        Sums16 high[2] = {0};
         const uint8_t *line = lines + x;
         for (int pair = 0; pair < pairs; pair++, line += 2 * stride) {
             Vector low_weights = broadcast_four_bytes(weights[pair].low);
@@ -45,18 +49,20 @@ KERNEL void blend(const uint8_t *lines, ptrdiff_t stride, const WeightPair *weig
             Vector first = load(line), second = load(line + stride);
             Vector zipped[2] = {zip_low(first, second), zip_high(first, second)};
             UNROLLED for (int i = 0; i < 2; i++) {
-                Vector wide[2] = {zip_low(zipped[i], zero), zip_high(zipped[i], zero)};
-                high[i] = _mm256_add_epi16(high[i], _mm256_maddubs_epi16(zipped[i], high_weights));
-                UNROLLED for (int j = 0; j < 2; j++) low[2 * i + j] =
-                    _mm256_add_epi32(low[2 * i + j], _mm256_madd_epi16(wide[j], low_weights));
+                high[i] += (Sums16)_mm256_maddubs_epi16(zipped[i], high_weights);
+                low[2 * i] += (Sums32)_mm256_madd_epi16(zip_low(zipped[i], splat(0)), low_weights);
+                low[2 * i + 1] += (Sums32)_mm256_madd_epi16(zip_high(zipped[i], splat(0)), low_weights);
             }
         }
+        Vector levels[2];
         UNROLLED for (int i = 0; i < 2; i++) {
-            Vector carry =
-                _mm256_packs_epi32(_mm256_srai_epi32(low[2 * i], 16), _mm256_srai_epi32(low[2 * i + 1], 16));
-            high[i] = _mm256_srai_epi16(_mm256_add_epi16(high[i], carry), WEIGHT_BITS - 16);
+            Sums16 carry =
+                (Sums16)_mm256_packus_epi32((Vector)(low[2 * i] >> 16), (Vector)(low[2 * i + 1] >> 16));
+            /* A rounding shift by WEIGHT_BITS - 16. */
+            levels[i] =
+                _mm256_mulhrs_epi16((Vector)(high[i] + carry), _mm256_set1_epi16(1 << (31 - WEIGHT_BITS)));
         }
-        store(to + x, _mm256_packus_epi16(high[0], high[1]));
+        store(to + x, _mm256_packus_epi16(levels[0], levels[1]));
     }
 }
 

@@ -3,6 +3,12 @@
 
 #include "kernels.h"
 
+#ifdef __GNUC__
+#define NOINLINE __attribute__((noinline))
+#else
+#define NOINLINE
+#endif
+
 /* The nearest of the three to left + above - corner, in a form that compiles without branches. */
 static inline int paeth(int left, int above, int corner) {
     int low = min_int(left, above), high = max_int(left, above);
@@ -60,24 +66,32 @@ static void transpose(const uint8_t *from, ptrdiff_t from_stride, uint8_t *to, p
             for (int y = top; y < top + 32; y++) to[x * to_stride + y] = from[y * from_stride + x];
 }
 
+/* Inlined, this loop is merged with its neighbours, and no longer vectorised. */
+NOINLINE static void add_weighted(const uint8_t *restrict line, int count, int16_t low_weight,
+                                  int16_t high_weight, uint32_t *restrict low, uint16_t *restrict high) {
+    for (int x = 0; x < count; x++) {
+        low[x] += (uint32_t)(line[x] * low_weight);
+        high[x] += (uint16_t)(line[x] * high_weight);
+    }
+}
+
 static void blend(const uint8_t *lines, ptrdiff_t stride, const WeightPair *weights, int pairs, uint8_t *to,
                   int count) {
-    for (int start = 0; start < count; start += 32) {
-        /* Unsigned, because only the whole sum is sure to fit. */
-        uint32_t low[32] = {0};
-        uint16_t high[32] = {0};
+    enum { RUN = 256 };
+    uint32_t low[RUN]; /* Unsigned, because only the whole sum is sure to fit. */
+    uint16_t high[RUN];
+    for (int start = 0; start < count; start += RUN) {
+        const int run = min_int(RUN, count - start);
+        memset(low, 0, run * sizeof *low);
+        memset(high, 0, run * sizeof *high);
         for (int tap = 0; tap < 2 * pairs; tap++) {
-            const uint8_t *line = lines + tap * stride + start;
-            int16_t low_weight = weights[tap / 2].low[tap % 2],
-                    high_weight = weights[tap / 2].high[0][tap % 2];
-            for (int x = 0; x < 32; x++) {
-                low[x] += (uint32_t)(line[x] * low_weight);
-                high[x] = (uint16_t)(high[x] + line[x] * high_weight);
-            }
+            const WeightPair *pair = &weights[tap / 2];
+            add_weighted(lines + tap * stride + start, run, pair->low[tap % 2], pair->high[0][tap % 2], low,
+                         high);
         }
-        for (int x = 0; x < 32; x++) {
-            int32_t sum = (int32_t)(low[x] + ((uint32_t)high[x] << 16) + (1u << (WEIGHT_BITS - 1)));
-            to[start + x] = (uint8_t)min_int(max_int(sum, 0) >> WEIGHT_BITS, 255);
+        for (int x = 0; x < run; x++) {
+            int16_t sum = (int16_t)(high[x] + (low[x] >> 16) + (1 << (WEIGHT_BITS - 17)));
+            to[start + x] = (uint8_t)min_int(max_int(sum, 0) >> (WEIGHT_BITS - 16), 255);
         }
     }
 }
@@ -86,7 +100,11 @@ static void mirror(const uint8_t *from, uint8_t *to, int count) {
     for (int x = 0; x < count; x++) to[x] = from[count - 1 - x];
 }
 
-static uint32_t as_float32[256];
+static float normalize(int level) {
+    float quotient = (float)level / 127.5f;
+    return quotient - 1.0f;
+}
+
 static uint16_t as_float16[256], as_bfloat16[256];
 
 static uint32_t shift_rounding_to_even(uint32_t bits, int shift) {
@@ -95,11 +113,9 @@ static uint32_t shift_rounding_to_even(uint32_t bits, int shift) {
 
 void init_conversion_tables(void) {
     for (int level = 0; level < 256; level++) {
-        volatile float quotient = (float)level / 127.5f; /* Rounded here, as torch rounds it. */
-        float value = quotient - 1.0f;
+        float value = normalize(level);
         uint32_t bits;
         memcpy(&bits, &value, sizeof bits);
-        as_float32[level] = bits;
         as_bfloat16[level] = (uint16_t)shift_rounding_to_even(bits, 16);
         /* No value is subnormal as a float16, so the exponent only changes its bias. */
         uint32_t magnitude = (bits & 0x7FFFFFFF) - ((127 - 15) << 23);
@@ -111,7 +127,7 @@ static void convert(const uint8_t *from, void *to, size_t count, SampleType type
     if (type == UINT8) {
         memcpy(to, from, count);
     } else if (type == FLOAT32) {
-        for (size_t i = 0; i < count; i++) ((uint32_t *)to)[i] = as_float32[from[i]];
+        for (size_t i = 0; i < count; i++) ((float *)to)[i] = normalize(from[i]);
     } else {
         const uint16_t *table = type == FLOAT16 ? as_float16 : as_bfloat16;
         for (size_t i = 0; i < count; i++) ((uint16_t *)to)[i] = table[from[i]];
