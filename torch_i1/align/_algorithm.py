@@ -29,12 +29,11 @@ DEFAULT_NEAR_WEIGHT = 0.8
 DEFAULT_MOTION_PENALTY = 0.003
 DEFAULT_WORK_BYTES = 256 << 20
 
-# YCoCg's luma, times four. Powers of two multiply exactly, so a flat colour stays flat on any hardware.
-LUMA = (1.0, 2.0, 1.0)
+# The luma is YCoCg's, R + 2G + B. Doubling is exact, so a flat colour stays flat on any hardware.
+GREEN_WEIGHT = 2
 TAPER_SHARE = 1 / 16
 LOW_PASS_SIGMA = 1.0
 PEAK_RADIUS = 2
-POWER_FLOOR = 1e-30
 LOG_FLOOR = 1e-6
 
 # Two planes, their spectra, and as much again for FFT work areas or temporaries.
@@ -74,6 +73,11 @@ class Axis:
     def length(self) -> int:
         """The shortest plane in which no searched shift wraps round."""
         return self.count + self.reach + max(self.before, self.after)
+
+    @property
+    def tapered_length(self) -> int:
+        """The same for tapered images, whose faded rims may wrap onto each other."""
+        return max(self.length - int(TAPER_SHARE * self.count), self.count, 2 * self.reach + 1)
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,7 @@ from ..errors import ConfigError
 from ._checks import check_batch, check_flag, check_same_device
 
 
-def apply_shift(
-    images: Tensor, shift: Tensor, *, interpolate: bool = False, fill: float = 0
-) -> tuple[Tensor, Tensor]:
+def apply_shift(images: Tensor, shift: Tensor, *, interpolate: bool = False, fill: float = 0) -> tuple[Tensor, Tensor]:
     """Move each image by its shift, so that ``moved[p] = images[p - shift]``.
 
     Args:
@@ -32,9 +30,7 @@ def apply_shift(
     check_same_device(images=images, shift=shift)
     if not images.is_floating_point():
         limits = (
-            (0, 1)
-            if images.dtype == torch.bool
-            else (torch.iinfo(images.dtype).min, torch.iinfo(images.dtype).max)
+            (0, 1) if images.dtype == torch.bool else (torch.iinfo(images.dtype).min, torch.iinfo(images.dtype).max)
         )
         if not (limits[0] <= fill <= limits[1] and fill == int(fill)):
             raise ConfigError(f"fill={fill!r} is not a value of {images.dtype}.")
@@ -47,7 +43,7 @@ def apply_shift(
     if interpolate:
         moved = (moved if images.is_floating_point() else moved.round()).to(images.dtype)
     valid = valid_rows & valid_columns
-    moved = moved.masked_fill(~valid, fill)
+    moved = moved.masked_fill_(~valid, fill)
     return (moved, valid) if images.ndim == 4 else (moved[:, 0], valid[:, 0])
 
 

@@ -73,9 +73,7 @@ def check_images(name: str, images: object) -> Tensor:
             f"of {batch.shape[2]} x {batch.shape[3]}. Drop alpha, and permute channels-last images."
         )
     if batch.dtype not in _IMAGE_DTYPES:
-        raise ConfigError(
-            f"{name} must be uint8, bool or float, not {batch.dtype}. Convert it with .float()."
-        )
+        raise ConfigError(f"{name} must be uint8, bool or float, not {batch.dtype}. Convert it with .float().")
     return batch.detach().resolve_neg()
 
 

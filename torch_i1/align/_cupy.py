@@ -76,9 +76,7 @@ class CupyBackend:
         self._launch("cross_lines", chunk, _grid(products), spectra, counts, spectra[0].size, chunk.guides)
         self._workspace.transform("C2R", products, tables, chunk.size)
         weights = (float(rule.scale), rule.motion_penalty)
-        self._launch(
-            "pick_lines", chunk, (chunk.targets,), table, tables, counts, rows, *chunk.size, *weights
-        )
+        self._launch("pick_lines", chunk, (chunk.targets,), table, tables, counts, rows, *chunk.size, *weights)
 
     def _forward(self, chunk: Chunk, planes: Any, spectra: Any) -> None:
         """Targets and guides take turns with one plan, which halves its work area."""

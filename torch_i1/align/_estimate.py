@@ -76,7 +76,8 @@ def estimate_shift(
     rule = LineRule.of(near_weight, motion_penalty) if method == "lines" else None
     engine = shared_backend(backend, target.device)
 
-    size = (fast_size(pairs.y.length), fast_size(pairs.x.length))
+    height, width = (axis.tapered_length if rule is None else axis.length for axis in (pairs.y, pairs.x))
+    size = (fast_size(height), fast_size(width))
     dtype = torch.float32 if rule is None else rule.precision(pairs)
     found = [
         engine.search(Chunk([pairs.cut(part)], size, dtype), rule, work_bytes)
@@ -130,5 +131,5 @@ def _void_non_finite(rows: Tensor, pairs: Pairs) -> None:
     """Raising would mean waiting for the device, so such pairs get a result that cannot pass for a match."""
     for images in (pairs.guide, pairs.target, pairs.wide):
         if images is not None and images.is_floating_point() and len(rows):
-            broken = ~(images.amax((1, 2, 3)).isfinite() & images.amin((1, 2, 3)).isfinite())
+            broken = ~images.sum((1, 2, 3), dtype=torch.promote_types(images.dtype, torch.float32)).isfinite()
             rows.masked_fill_(broken[:, None], 0)[:, 2].masked_fill_(broken, torch.nan)

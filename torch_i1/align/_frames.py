@@ -44,9 +44,7 @@ def _mask(name: str, pixels: Pixels) -> Tensor:
     finite = pixels.isfinite() if isinstance(pixels, Tensor) else np.isfinite(pixels)
     if not finite.all():
         raise ConfigError(f"{name} holds a NaN or an infinity. Replace them, with 0 where there is no line.")
-    lines = (
-        pixels != 0 if isinstance(pixels, Tensor) else torch.from_numpy(np.not_equal(pixels, 0, order="C"))
-    )
+    lines = pixels != 0 if isinstance(pixels, Tensor) else torch.from_numpy(np.not_equal(pixels, 0, order="C"))
     return lines.reshape(1, -1, *lines.shape[-2:]).any(1, keepdim=True)
 
 
@@ -81,16 +79,12 @@ class FrameCache:
             masks.append(_mask(f"wide of frame {key!r}", wide))
         needed = sum(mask.nbytes for mask in masks)
         if needed > self._max_bytes:
-            raise ConfigError(
-                f"Frame {key!r} needs {needed:,} bytes. Raise max_bytes from {self._max_bytes:,}."
-            )
+            raise ConfigError(f"Frame {key!r} needs {needed:,} bytes. Raise max_bytes from {self._max_bytes:,}.")
         self._frames.pop(key, None)
         while len(self._frames) >= self._max_frames or self.nbytes + needed > self._max_bytes:
             self._frames.popitem(last=False)
         masks = [mask.to(self._device) for mask in masks]
-        ready = (
-            torch.cuda.current_stream(self._device).record_event() if self._device.type == "cuda" else None
-        )
+        ready = torch.cuda.current_stream(self._device).record_event() if self._device.type == "cuda" else None
         self._frames[key] = Frame(masks[0], None if wide is None else masks[1], ready)
 
     def clear(self) -> None:

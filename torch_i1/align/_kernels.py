@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 
-from ._algorithm import LOG_FLOOR, LUMA, PEAK_RADIUS, POWER_FLOOR
+from ._algorithm import GREEN_WEIGHT, LOG_FLOOR, PEAK_RADIUS
 
 BLOCK = 256
 
@@ -17,8 +17,7 @@ def options(*, double: bool) -> tuple[str, ...]:
         "REAL": "double" if double else "float",
         "BLOCK": BLOCK,
         "PEAK_RADIUS": PEAK_RADIUS,
-        "POWER_FLOOR": f"{POWER_FLOOR}f",
         "LOG_FLOOR": f"{LOG_FLOOR}f",
-        **{f"LUMA_{channel}": f"{weight}f" for channel, weight in zip("RGB", LUMA, strict=True)},
+        "GREEN_WEIGHT": GREEN_WEIGHT,
     }
     return ("--std=c++17", "--fmad=false", *(f"-D{name}={value}" for name, value in constants.items()))

@@ -107,9 +107,7 @@ class ResidentAlignment:
         """What the frames take on the device."""
         return self._frames.nbytes
 
-    def upload(
-        self, key: Hashable, frame: Pixels, *, wide: Pixels | None = None, replace: bool = False
-    ) -> None:
+    def upload(self, key: Hashable, frame: Pixels, *, wide: Pixels | None = None, replace: bool = False) -> None:
         """Keep a copy of an (H, W) or (C, H, W) frame, in which non-zero is a line.
 
         A key stands for its pixels: if it is still resident, nothing is copied unless ``replace`` is set.
@@ -173,9 +171,7 @@ class ResidentAlignment:
             sizes = f"{height} x {width} and {guide.lines.shape[2]} x {guide.lines.shape[3]}"
             raise ConfigError(f"{job}: its frames are {sizes} pixels. Crop or pad them to one size.")
         if job.top + job.height > height or job.left + job.width > width:
-            raise ConfigError(
-                f"{job}: its rectangle leaves the {height} x {width} frame. Cut it to the frame."
-            )
+            raise ConfigError(f"{job}: its rectangle leaves the {height} x {width} frame. Cut it to the frame.")
         for ready in (target.ready, guide.ready):
             if ready is not None:
                 torch.cuda.current_stream(self._device).wait_event(ready)

@@ -11,10 +11,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ._algorithm import (
+    GREEN_WEIGHT,
     LOG_FLOOR,
-    LUMA,
     PEAK_RADIUS,
-    POWER_FLOOR,
     Chunk,
     LineRule,
     Pairs,
@@ -22,8 +21,9 @@ from ._algorithm import (
     send,
 )
 
-# On the CPU, small chunks stay in the cache and reuse the allocator's pages.
-_CPU_BYTES_PER_THREAD = 16 << 20
+# For each CPU thread: chunks that reuse the allocator's pages, and runs of planes that stay in cache.
+_CPU_CHUNK_BYTES = 32 << 20
+_CPU_CACHE_BYTES = 768 << 10
 
 
 class TorchBackend:
@@ -33,7 +33,7 @@ class TorchBackend:
     def chunk_bytes(self, work_bytes: int) -> int:
         if self._device.type != "cpu":
             return work_bytes
-        return min(work_bytes, _CPU_BYTES_PER_THREAD * torch.get_num_threads())
+        return min(work_bytes, _CPU_CHUNK_BYTES * torch.get_num_threads())
 
     def search(self, chunk: Chunk, rule: LineRule | None, work_bytes: int) -> Tensor:
         if rule is None:
@@ -53,11 +53,6 @@ def _on_cpu(parts: Sequence[Pairs]) -> list[Pairs]:
     ]
 
 
-def _cross_spectrum(targets: Tensor, guides: Tensor) -> Tensor:
-    cross: Tensor = torch.fft.rfft2(targets).conj_physical_().mul_(torch.fft.rfft2(guides))
-    return cross
-
-
 def _offsets(reach: int, device: torch.device) -> Tensor:
     return torch.arange(-reach, reach + 1, device=device)
 
@@ -68,29 +63,38 @@ def _searched(tables: Tensor, dy: Tensor, dx: Tensor) -> Tensor:
 
 def _search_phase(chunk: Chunk) -> Tensor:
     (pairs,) = chunk.parts
-    shape, device = (pairs.y.count, pairs.x.count), pairs.target.device
-    taper_y, taper_x, low_y, low_x = torch.split(
-        send(phase_filters(shape, chunk.size), device), [*shape, *chunk.size]
-    )
+    shape, size, device = (pairs.y.count, pairs.x.count), chunk.size, pairs.target.device
+    taper_y, taper_x, low_y, low_x = torch.split(send(phase_filters(shape, size), device), [*shape, *size])
     taper = torch.outer(taper_y[1:-1], taper_x[1:-1])
-    cross = _cross_spectrum(*(_pack_phase(side, taper, chunk.size) for side in (pairs.target, pairs.guide)))
-    parts = torch.view_as_real(cross)
-    squares = parts.square()
-    gain = torch.add(squares[..., 0], squares[..., 1]).add_(POWER_FLOOR).rsqrt_()
-    cross.mul_(gain.mul_(torch.outer(low_y, low_x[: cross.shape[2]])))
-    tables = torch.fft.irfft2(cross, s=chunk.size, norm="forward").abs_()
+    low_pass = torch.outer(low_y, low_x[: size[1] // 2 + 1]).to(torch.complex64)
+    tables = taper.new_empty((chunk.targets, *size))
+
+    run = chunk.targets
+    if device.type == "cpu":
+        run = min(run, max(1, _CPU_CACHE_BYTES * torch.get_num_threads() // tables[0].nbytes))
+    planes = taper.new_zeros((run, *size))
+    shared = _phase_spectra(pairs.guide, taper, planes) if chunk.guides == 1 else None
+    for start in range(0, chunk.targets, run):
+        part = slice(start, start + run)
+        cross = _phase_spectra(pairs.target[part], taper, planes).conj_physical_()
+        cross.mul_(_phase_spectra(pairs.guide[part], taper, planes) if shared is None else shared)
+        torch.abs(torch.fft.irfft2(cross.sgn_().mul_(low_pass), s=size, norm="forward"), out=tables[part])
     return _pick_phase(tables, _offsets(pairs.y.reach, device), _offsets(pairs.x.reach, device))
 
 
-def _pack_phase(images: Tensor, taper: Tensor, size: tuple[int, int]) -> Tensor:
+def _phase_spectra(images: Tensor, taper: Tensor, planes: Tensor) -> Tensor:
+    """Packs into ``planes``, whose padding is zero and stays so."""
     count, channels, height, width = images.shape
-    luma = images[:, 0].to(torch.float32, copy=True)
+    # The Laplacian of 8-bit pixels is exact in 16 bits, which halves the memory traffic.
+    values = images.to(torch.float32 if images.is_floating_point() else torch.int16)
+    luma = values[:, 0]
     if channels == 3:
-        luma.mul_(LUMA[0]).add_(images[:, 1].float(), alpha=LUMA[1]).add_(images[:, 2].float(), alpha=LUMA[2])
+        luma = torch.add(luma, values[:, 1], alpha=GREEN_WEIGHT).add_(values[:, 2])
     around = (luma[:, :-2, 1:-1] + luma[:, 2:, 1:-1]).add_(luma[:, 1:-1, :-2] + luma[:, 1:-1, 2:])
-    planes = luma.new_zeros((count, *size))
-    torch.mul(around.sub_(luma[:, 1:-1, 1:-1], alpha=4), taper, out=planes[:, 1 : height - 1, 1 : width - 1])
-    return planes
+    laplacian = around.sub_(luma[:, 1:-1, 1:-1], alpha=4)
+    planes[:count, 1 : height - 1, 1 : width - 1].copy_(laplacian).mul_(taper)
+    spectra: Tensor = torch.fft.rfft2(planes[:count])
+    return spectra
 
 
 def _pick_phase(tables: Tensor, dy: Tensor, dx: Tensor) -> Tensor:
@@ -127,12 +131,14 @@ def _search_lines(chunk: Chunk, rule: LineRule) -> Tensor:
     guide_planes = torch.split(guides, [len(part.guide) for part in chunk.parts])
     for pairs, target, guide in zip(chunk.parts, target_planes, guide_planes, strict=True):
         _pack_lines(pairs, rule, target, guide)
-    tables = torch.fft.irfft2(_cross_spectrum(targets, guides), s=chunk.size)
+    cross = torch.fft.rfft2(targets).conj_physical_().mul_(torch.fft.rfft2(guides))
+    tables = torch.fft.irfft2(cross, s=chunk.size)
     return _pick_lines(tables, targets.sum((1, 2)), chunk.parts, rule)
 
 
 def _lines(images: Tensor) -> Tensor:
-    return images[:, 0].bool() if images.shape[1] == 1 else images.bool().any(1)
+    """As uint8, which the CPU turns into floats much faster than bool."""
+    return (images[:, 0].bool() if images.shape[1] == 1 else images.bool().any(1)).view(torch.uint8)
 
 
 def _pack_lines(pairs: Pairs, rule: LineRule, target: Tensor, guide: Tensor) -> None:

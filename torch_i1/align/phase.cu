@@ -20,7 +20,7 @@ __device__ inline float load(const Image& image, int channel, int y, int x) {
 
 __device__ inline float luma(const Image& image, int y, int x) {
     if (image.channels == 1) return load(image, 0, y, x);
-    return LUMA_R * load(image, 0, y, x) + LUMA_G * load(image, 1, y, x) + LUMA_B * load(image, 2, y, x);
+    return load(image, 0, y, x) + GREEN_WEIGHT * load(image, 1, y, x) + load(image, 2, y, x);
 }
 
 // Grid: (cells / BLOCK, planes). `tapers` holds the rows' taper, then the columns'.
@@ -47,8 +47,8 @@ extern "C" __global__ void cross_phase(Complex* spectra, const float* low_pass, 
     const i64 pair = blockIdx.y, guide = gridDim.y + pair % guides;
     Complex& target = spectra[pair * bins + bin];
     const Complex product = cross(spectra[guide * bins + bin], target);
-    const float power = (float)(product.re * product.re + product.im * product.im) + POWER_FLOOR;
-    const float gain = low_pass[bin / across] * low_pass[height + bin % across] / sqrtf(power);
+    const float size = hypotf((float)product.re, (float)product.im);
+    const float gain = size == 0.0f ? 0.0f : low_pass[bin / across] * low_pass[height + bin % across] / size;
     target = {product.re * gain, product.im * gain};
 }
 

@@ -1,0 +1,78 @@
+"""`engine` runs a test on each back end: torch, CuPy's under the CPU shim, and both on a GPU."""
+
+import importlib.util
+import shutil
+import sys
+from dataclasses import dataclass
+
+import pytest
+import torch
+
+from tests.align.cupy_shim import Shim
+from torch_i1.align import ResidentAlignment, ShiftEstimate, _backends, estimate_shift
+
+
+@dataclass
+class Engine:
+    device: str
+    backend: str
+
+    def estimate(self, guide, target, **options):
+        """Takes and returns CPU tensors."""
+        if options.get("wide") is not None:
+            options["wide"] = options["wide"].to(self.device)
+        found = estimate_shift(guide.to(self.device), target.to(self.device), backend=self.backend, **options)
+        assert all(values.device.type == self.device and values.dtype == torch.float32 for values in found)
+        return ShiftEstimate(*(values.cpu() for values in found))
+
+    def resident(self, **options):
+        return ResidentAlignment(self.device, backend=self.backend, **options)
+
+
+def _forget_backends():
+    _backends.shared_backend.cache_clear()
+    _backends._cupy_fault.cache_clear()
+    for name in ("_cupy", "_workspace"):
+        sys.modules.pop(f"torch_i1.align.{name}", None)
+
+
+@pytest.fixture
+def shim(monkeypatch):
+    """Makes the CuPy back end serve CPU tensors."""
+    if sys.platform != "linux" or shutil.which("g++") is None:
+        pytest.skip("the CUDA shim needs Linux and g++")
+    _forget_backends()
+    shim = Shim()
+    shim.install(monkeypatch)
+    monkeypatch.setattr(_backends, "_wrong_device", lambda device: None)
+    yield shim
+    _forget_backends()
+
+
+@pytest.fixture
+def gpu():
+    if not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    if importlib.util.find_spec("cupy") is None:
+        pytest.skip("needs CuPy: install the cuda12 or cuda13 extra")
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+_ON_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("cupy-gpu", "torch-gpu")]
+
+
+@pytest.fixture(params=["torch-cpu", "cupy-shim", *_ON_GPU])
+def engine(request):
+    backend, place = request.param.split("-")
+    if place != "cpu":
+        request.getfixturevalue(place)
+    return Engine("cuda" if place == "gpu" else "cpu", backend)
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """Small tensors gain nothing from threads, and lose a lot when other tests hold the cores."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
