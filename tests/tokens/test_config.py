@@ -45,7 +45,9 @@ def test_a_config_gives_the_batches_of_the_same_arguments(cls, form):
         TEXT.encode("utf-16"),
         TEXT.encode("cp1252"),
         TEXT.replace("\n", "\t\n\t\n"),
-        TEXT.replace("\n  ", "\n\u00a0\u00a0"),
+        TEXT.replace("\n  ", "\n\u00a0\u00a0").replace("seed: ", "seed:\u00a0"),
+        TEXT.replace("\n  ", "\n\t"),
+        f"```yaml\n{TEXT}```",
     ],
 )
 def test_a_file_reads_the_same_however_it_was_saved(content):
@@ -101,6 +103,15 @@ def test_mappings_and_references_become_objects(words):
     assert convert("schema", {"image": None}) == Schema(image=None)
 
 
+def test_numbers_and_flags_may_come_from_the_environment(monkeypatch, words):
+    monkeypatch.setenv("THREE", "3")
+    three = "${oc.env:THREE}"
+    data = {"source": {"3": three}, "size": three, "batch_size": three, "repeat": "True", "caption_dropout": "0.5"}
+    make_dataset("3", [4])
+    batch = next(iter(I1Dataset.from_config({"data": data | {"tokenize": {"path": words, "max_length": three}}})))
+    assert (batch["image"].shape, batch["input_ids"].shape) == ((3, 3, 3, 3), (3, 3))
+
+
 def test_a_subclass_has_its_own_keys_and_its_parents():
     class Tagged(I1Dataset):
         def __init__(self, source, *, tag, **options):
@@ -140,7 +151,7 @@ def test_the_sample_config_trains(t5):
         ("data: {seed: 1}", [], "no 'source'"),
         ("data:\n  source: ???", [], "leaves data.source open"),
         ("data:\n  source: ${nowhere}", [], "data.source.*nowhere"),
-        ("data:\n\tsource: a", [], "line 2.*has a tab"),
+        ("data:\n  seed: 1\n\tsource: a", [], "line 3.*has a tab"),
         ('data:\n  source: "C:\\data"', [], "line 2.*backslash"),
         ("data: {source: ${root}/a}", [], "put quotes"),
         ("data:\n  source: a\n  source: b", [], "line 3.*duplicate key"),

@@ -151,6 +151,13 @@ def test_stored_tokens_come_first_by_path_and_then_by_digest(tmp_path):
     assert (samples[0].name, samples[0].where) == ("tokens/x/a.1.npy", "index.csv, line 2")
 
 
+def test_a_name_finds_its_file_however_its_accents_are_stored():
+    saved("cafe\u0301.npy", [1])
+    saved("tokens/th\u00e9.npy", [2])
+    _, samples = audit({"entries": ["caf\u00e9.npy", "the\u0301.wav"], "tokens_root": "tokens"})
+    assert [sample.max for sample in samples] == [1, 2]
+
+
 def test_an_index_holds_ids_or_paths_from_its_own_folder():
     saved("set/a.npy", [[5, 6], [7, 8]])
     write("set/index.jsonl", '{"ids": [1, 2]}\n{"ids": "a.npy"}\n{"other": 1}\n{"ids": [NaN]}\n{"ids"\n')

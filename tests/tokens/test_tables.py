@@ -37,6 +37,7 @@ def cells(content, name="table.csv"):
         ' File Name , TEXT\n a.jpg , "A café, at ""night""" \nb.jpg,  two; three\n',
         'My "best pictures, 2024\n\n' + CLEAN.replace("\n", "\n\n,\n"),
         "file_name\n" + CLEAN,
+        f"```csv\n{CLEAN}```\n",
         CLEAN.replace("b.jpg", "\ufefffile_name,text\nb.jpg"),
     ],
 )
@@ -80,7 +81,7 @@ def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, texts, de
 
 
 def test_rows_know_their_line_and_a_bad_one_hides_no_other():
-    text = 'Title\nfile_name,text\na,"two\nlines"\nb,"never closed\nc,one,too many\nd,"Stop" on a sign\ne\n'
+    text = 'Title\nfile_name,text\na,"two\nlines"\nb,"never closed\nc,one,too many\nd,"Stop" on a sign\ne\nf,\0\n'
     rows = list(read_table(write("table.csv", text), "file_name"))
     assert [(row.line, row.get("text")) for row in rows] == [
         (3, "two\nlines"),
@@ -88,6 +89,7 @@ def test_rows_know_their_line_and_a_bad_one_hides_no_other():
         (6, None),
         (7, '"Stop" on a sign'),
         (8, ""),
+        (9, None),
     ]
     assert "nothing closes it" in rows[1].problem
     assert "3 cells" in rows[2].problem
@@ -103,7 +105,7 @@ def test_a_bad_json_line_hides_no_other():
 
 @pytest.mark.parametrize("delimiter", ",;\t")
 def test_without_a_header_prose_in_later_cells_does_not_pick_the_delimiter(delimiter):
-    text = f"one{delimiter}a, b; c, d; e\ntwo{delimiter}f, g; h, i; j\n"
+    text = f"# Exported, today\n\none{delimiter}a, b; c, d; e\ntwo{delimiter}f, g; h, i; j\n"
     assert [row.get("0") for row in read_table(write("table.csv", text), None)] == ["one", "two"]
 
 
@@ -121,6 +123,7 @@ def test_a_key_may_be_a_test_of_the_name():
         ("file_name,Text,TEXT\na,b,c\n", "'Text' and 'TEXT' could both be 'text'"),
         ("file_name,text\na,Привет\n".encode("cp1251"), "line 2: the text is not UTF-8"),
         (CLEAN.encode("utf-16")[:-1], "cut off"),
+        (bytes(99), "zero bytes"),
         (b"PK\x03\x04....", "Save it as CSV"),
         ("version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         ('{"name": "a"}\n', "no column 'file_name'"),

@@ -1,6 +1,7 @@
 """Flows of entries: ids, token files and audio files, listed in an index file or given directly."""
 
 import os
+import unicodedata
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -131,9 +132,17 @@ def _locate(index: Index, text: str) -> Path:
         raise Unusable("the entry is empty")
     if "://" in text:
         raise Unusable("a URL is an unsupported type of entry; download the file, and give its path")
+    # Windows separates folders with backslashes, and macOS stores an accent apart from its letter.
+    slashed = text.replace("\\", "/")
+    spellings = dict.fromkeys(
+        [text, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)]
+    )
+    paths = (_file_for(index, spelling) for spelling in spellings)
+    return next(filter(os.path.lexists, paths), None) or _file_for(index, slashed)
+
+
+def _file_for(index: Index, text: str) -> Path:
     path = index.roots[0] / os.path.expanduser(text)
-    if "\\" in text and not os.path.lexists(path):
-        path = index.roots[0] / text.replace("\\", "/")
     suffix = path.suffix.lower()
     if index.clip_names:
         is_bare = suffix != ".wav"

@@ -8,6 +8,7 @@ from torch_i1.audit.settings import as_flag, as_section, as_text
 from torch_i1.audit.vocabulary import CaptionTokenizer
 from torch_i1.config.document import Document
 from torch_i1.config.keys import keys_of, nearest
+from torch_i1.config.values import typed
 from torch_i1.errors import ConfigError
 from torch_i1.text.tokenize import Tokenize, check_options
 
@@ -44,7 +45,7 @@ def caption_tokenizer(document: Document, *, as_trained: bool) -> CaptionTokeniz
     own = _tokenize_section(section, document.where("tokenizer"), "model")
     if "path" in own and not as_trained:
         trained = {}
-    options = omada.tokenizer(document) | trained | own
+    options = typed(Tokenize, omada.tokenizer(document) | trained | own)
     model = as_text(options.pop("model", None), "tokenizer.model")
     source = options.pop("path", None)
     if source is None:

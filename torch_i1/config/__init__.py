@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from torch_i1.config.document import Config, Document, Overrides
 from torch_i1.config.keys import check_keys, keys_of
-from torch_i1.config.values import convert
+from torch_i1.config.values import convert, typed
 from torch_i1.errors import ConfigError
 
 __all__ = ["Config", "Overrides", "build_dataset", "build_loader"]
@@ -69,6 +69,6 @@ def _settings(
 def _construct(cls: Callable[..., Built], settings: Mapping[str, Any], where: str, *first: object) -> Built:
     try:
         own = {key: convert(key, settings[key]) for key in keys_of(cls) if key in settings}
-        return cls(*first, **own)
+        return cls(*first, **typed(cls, own))
     except ConfigError as error:
         raise ConfigError(f"{where}: {error}") from error.__cause__

@@ -9,14 +9,20 @@ from torch_i1.tables import plain_name
 
 
 def keys_of(cls: Callable[..., object]) -> list[str]:
+    return list(annotations_of(cls))
+
+
+def annotations_of(cls: Callable[..., object]) -> dict[str, object]:
     """A constructor's named arguments, with those that a subclass passes on through ``**kwargs``."""
-    keys: list[str] = []
+    found: dict[str, object] = {}
     for owner in getattr(cls, "__mro__", [cls])[: -1 if isinstance(cls, type) else None]:
         parameters = inspect.signature(owner).parameters.values()
-        keys += [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+        for p in parameters:
+            if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY):
+                found.setdefault(p.name, p.annotation)
         if not any(p.kind is p.VAR_KEYWORD for p in parameters):
             break
-    return list(dict.fromkeys(keys))
+    return found
 
 
 def nearest(key: object, known: Iterable[object], cutoff: float = 0.6) -> str | None:

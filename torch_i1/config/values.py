@@ -1,16 +1,37 @@
 """From what YAML can say to what the constructors take."""
 
+import contextlib
 import os
 import pkgutil
 import re
 import sys
+import typing
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from torch_i1.config.keys import advice, check_keys, keys_of
+from torch_i1.config.keys import advice, annotations_of, check_keys, keys_of
 from torch_i1.errors import ConfigError
 
 _REFERENCE = re.compile(r"[\w.]+:[\w.]+")
+
+
+def typed(cls: Callable[..., object], options: Mapping[str, Any]) -> dict[str, Any]:
+    """Text as a number or a flag, where the argument is one: environment variables are interpolated as text."""
+    annotations = annotations_of(cls)
+    return {key: _from_text(value, annotations.get(key)) for key, value in options.items()}
+
+
+def _from_text(value: Any, annotation: object) -> Any:
+    kinds = typing.get_args(annotation) or (annotation,)
+    if not isinstance(value, str) or str in kinds:
+        return value
+    if bool in kinds:
+        return {"true": True, "false": False}.get(value.strip().lower(), value)
+    for number in (int, float):
+        if number in kinds:
+            with contextlib.suppress(ValueError):
+                return number(value)
+    return value
 
 
 def convert(key: str, value: Any) -> Any:
@@ -19,6 +40,8 @@ def convert(key: str, value: Any) -> Any:
         return None
     if key in ("tokenize", "align") and value is False:
         return None
+    if key == "source" and isinstance(value, Mapping):
+        return {source: _from_text(weight, int | float) for source, weight in value.items()}
     if key == "tokenize" and isinstance(value, str | Mapping):
         return build_tokenize(value, key)
     if key == "schema" and isinstance(value, Mapping):
@@ -46,7 +69,7 @@ def build_tokenize(value: str | Mapping[str, Any], where: str) -> Any:
     names = [options.pop(key) for key in ("path", "name_or_tokenizer") if key in options]
     if len(names) != 1 or names[0] is None:
         raise ConfigError(f"{where!r} needs one 'path': the tokenizer's Hub name or folder.")
-    return Tokenize(names[0], **{key: option for key, option in options.items() if option is not None})
+    return Tokenize(names[0], **{key: option for key, option in typed(Tokenize, options).items() if option is not None})
 
 
 def import_object(reference: str, key: str) -> Any:
@@ -64,7 +87,7 @@ def import_object(reference: str, key: str) -> Any:
 
 def _nested(cls: Callable[..., object], options: Mapping[str, Any], key: str) -> object:
     check_keys(options, keys_of(cls), repr(key))
-    return cls(**{name: tuple(item) if isinstance(item, list) else item for name, item in options.items()})
+    return cls(**typed(cls, options))
 
 
 def _dtype(name: str) -> object:

@@ -10,9 +10,9 @@ from omegaconf.errors import OmegaConfBaseException
 from torch_i1.errors import ConfigError
 from torch_i1.tables import read_lines
 
-_INDENT = re.compile(r"^[ \u00a0]+")
+_INDENT_AND_KEY = re.compile(r"^[ \u00a0-]*(?:[\w./-]+:\u00a0+)?")
 _CAUSES = {
-    r"^ *\t": "YAML is indented with spaces, and this line has a tab",
+    r"^ *\t": "this line has a tab where others are indented with spaces",
     r'"[^"]*\\': "a backslash in double quotes starts an escape; use single quotes or forward slashes",
     r"[{\[].*\$\{": "inside {} or [], put quotes around a value that has ${...}",
     r"^---": "the file holds a second YAML document; keep one",
@@ -20,8 +20,11 @@ _CAUSES = {
 
 
 def read_yaml(path: str) -> DictConfig:
-    # Text that is pasted from a web page is often indented with no-break spaces.
-    lines = [_INDENT.sub(lambda indent: " " * len(indent[0]), line) for line in read_lines(path)]
+    # Text that is pasted from a web page often has no-break spaces for spaces.
+    lines = [_INDENT_AND_KEY.sub(lambda start: start[0].replace("\u00a0", " "), line) for line in read_lines(path)]
+    # YAML forbids tabs as their width is unknown, which matters only beside lines indented with spaces.
+    if not any(re.match(r" +[^\s#]", line) for line in lines):
+        lines = [re.sub(r"^\t+", lambda tabs: "  " * len(tabs[0]), line) for line in lines]
     # Tabs at a line's end, or on an empty one, mean nothing but stop the parser.
     text = "".join(line.rstrip(" \t\n") + "\n" for line in lines)
     try:

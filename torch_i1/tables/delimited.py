@@ -30,6 +30,7 @@ def read_delimited(path: str, lines: Iterator[Line], key: Key | None) -> Iterato
     if hint := _EXCEL_HINT.fullmatch(head[0][1]):
         head, delimiters = head[1:], hint[1]
     if key is None:
+        head = list(itertools.dropwhile(lambda line: line[1].startswith("# ") or line[1].isspace(), head))
         for record in _records(itertools.chain(head, lines), _first_delimiter(head, delimiters)):
             yield Row(path, record.line, {str(n): cell for n, cell in enumerate(record.cells)}, record.problem)
         return
@@ -116,7 +117,9 @@ def _records(lines: Iterable[Line], delimiter: str) -> Iterator[_Record]:
             yield _Record(number, [], problem)
             continue
         cells = [cell.strip() for cell in cells]
-        if any(cells):
+        if "\0" in text:
+            yield _Record(number, [], "the row has zero bytes in it, so it is damaged; remove them")
+        elif any(cells):
             yield _Record(number, cells)
 
 

@@ -24,6 +24,8 @@ _NOT_TEXT = {
     b"version https://git-lfs": "a Git LFS pointer. Fetch the file with `git lfs pull`",
 }
 _NOT_UTF8 = re.compile("[\udc80-\udcff]+")
+# What a file keeps of the Markdown that it was pasted from.
+_FENCE = re.compile(r"```\w*\s*")
 # Western European words have an accented letter or three in a row; other scripts have nothing else.
 _LONGEST_WESTERN_RUN = 3
 
@@ -53,14 +55,14 @@ def _encoding(path: str, head: bytes) -> str:
     even, odd = head[0::2].count(0), head[1::2].count(0)
     if max(even, odd) > len(head) / 8 > min(even, odd):
         return "utf-16-be" if even > odd else "utf-16-le"
+    if even + odd > len(head) / 16:
+        raise ConfigError(f"{path} starts with zero bytes, so it is damaged or is not text. Check the path.")
     return "utf-8"
 
 
 def _cleaned(path: str, lines: Iterator[str]) -> Iterator[str]:
-    warned = False
+    warned = fenced = False
     for number, line in enumerate(lines, 1):
-        if "\0" in line:
-            raise ConfigError(f"{path}, line {number}: there are zero bytes, so it is damaged or is not text.")
         if not line.isascii():
             # Files that were joined have a byte-order mark on later lines too.
             line = line.lstrip("\ufeff")
@@ -69,6 +71,10 @@ def _cleaned(path: str, lines: Iterator[str]) -> Iterator[str]:
                 if not warned:
                     warned = True
                     warnings.warn(f"{path} is not UTF-8, and is read as Windows-1252.", stacklevel=1)
+        if number == 1:
+            fenced = bool(_FENCE.fullmatch(line))
+        if fenced and _FENCE.fullmatch(line):
+            line = "\n"
         # Some DOS tools end a file with Ctrl-Z.
         yield line.removesuffix("\x1a")
 
