@@ -50,12 +50,17 @@ def shim(monkeypatch):
 
 
 @pytest.fixture
-def gpu():
+def cuda():
     if not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+@pytest.fixture
+def gpu(cuda):
     if importlib.util.find_spec("cupy") is None:
         pytest.skip("needs CuPy: install the cuda12 or cuda13 extra")
-    return torch.device("cuda", torch.cuda.current_device())
+    return cuda
 
 
 _ON_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("cupy-gpu", "torch-gpu")]

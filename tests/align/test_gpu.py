@@ -1,7 +1,5 @@
 """What only a real GPU can show. The `engine` tests add the oracle."""
 
-import contextlib
-
 import numpy as np
 import pytest
 import torch
@@ -9,22 +7,11 @@ from numpy.testing import assert_array_equal
 
 from tests.align.oracle import best_shift, rows_of
 from tests.align.pairs import shifted_pairs, textures
+from tests.align.streams import STALL_CYCLES, no_sync
 from torch_i1.align import Align, RegionJob, ResidentAlignment, align_batch, estimate_shift
 from torch_i1.errors import ConfigError
 
 pytestmark = pytest.mark.gpu
-
-# About a quarter of a second, during which work that is on the wrong stream runs too early.
-STALL_CYCLES = 500_000_000
-
-
-@contextlib.contextmanager
-def no_sync():
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
 
 
 def drawings(count, size=96, seed=0):

@@ -86,7 +86,7 @@ def _check_fixed_guide(guide: Tensor, method: Method) -> None:
     check_images("guide", _as_batch(guide))
     if method == "lines" and guide.is_floating_point():
         raise ConfigError('A fixed guide for method="lines" must be uint8 or bool: black may be 0.0 or -1.0.')
-    if not guide.isfinite().all():
+    if guide.is_floating_point() and not guide.isfinite().all():
         raise ConfigError("The fixed guide holds a NaN or an infinity, so no pair would be aligned.")
 
 
