@@ -45,9 +45,7 @@ def test_decoding_converts_as_torch_does(no_detour, dtype):
         data = random_png(rng, 37, 150)
         placement, window = random_placement(rng, (37, 150))
         out = decode_one(data, placement, window, dtype)
-        assert_array_equal(
-            out.reshape(-1).view(np.uint8), torch_bytes(pillow_window(data, placement, window), dtype)
-        )
+        assert_array_equal(out.reshape(-1).view(np.uint8), torch_bytes(pillow_window(data, placement, window), dtype))
 
 
 def test_strided_and_large_pixels_convert(decoder):

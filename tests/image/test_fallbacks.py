@@ -54,9 +54,7 @@ def test_without_a_compiler_the_build_succeeds(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/cpuinfo")
 def test_the_fastest_route_that_this_machine_has_is_in_use():
     has_avx2 = {"avx2", "fma"} <= set(Path("/proc/cpuinfo").read_text().split())
-    assert decoder_name() == (
-        "neon" if platform.machine() == "aarch64" else "avx2" if has_avx2 else "portable"
-    )
+    assert decoder_name() == ("neon" if platform.machine() == "aarch64" else "avx2" if has_avx2 else "portable")
     assert TunedDecoder(vector=False).name == "portable"
     assert inflater.find_inflater() != inflater.PYTHON_INFLATER
 

@@ -143,9 +143,7 @@ def test_sixteen_bit_grey_is_scaled_not_clipped(decoder, format):
 
 
 @pytest.mark.parametrize("channels", [2, 3], ids=["left to Pillow", "plain"])
-@pytest.mark.parametrize(
-    ("kind", "start"), [(b"zTXt", b"k\0\0"), (b"iCCP", b"k\0\0"), (b"iTXt", b"k\0\1\0\0\0")]
-)
+@pytest.mark.parametrize(("kind", "start"), [(b"zTXt", b"k\0\0"), (b"iCCP", b"k\0\0"), (b"iTXt", b"k\0\1\0\0\0")])
 def test_large_text_and_profiles_are_no_obstacle(decoder, kind, start, channels):
     large = chunk(kind, start + zlib.compress(b"x" * 2_000_000))
     first = header(6, 5, channels)

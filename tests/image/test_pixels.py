@@ -90,9 +90,7 @@ def test_a_thin_image_is_scaled_to_a_long_one_and_cropped(no_detour):
 @pytest.mark.parametrize("size", [(2, 65_535), (2, 65_536), (65_535, 2), (65_536, 2)])
 def test_sides_around_the_extensions_limit_decode(decoder, size):
     data = random_png(np.random.default_rng(0), *size)
-    assert_array_equal(
-        decode_one(data, Placement(size, 0, 0, False), size).transpose(1, 2, 0), pillow_rgb(data)
-    )
+    assert_array_equal(decode_one(data, Placement(size, 0, 0, False), size).transpose(1, 2, 0), pillow_rgb(data))
 
 
 @pytest.mark.parametrize(

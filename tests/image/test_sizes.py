@@ -37,9 +37,7 @@ def test_the_limit_admits_exactly_max_pixels(decoder, format, mode, options):
     for read in (
         image_size,
         decode_rgb,
-        lambda data, max_pixels: decode_one(
-            data, Placement((2, 3), 0, 0, False), (2, 3), max_pixels=max_pixels
-        ),
+        lambda data, max_pixels: decode_one(data, Placement((2, 3), 0, 0, False), (2, 3), max_pixels=max_pixels),
     ):
         with pytest.raises(ImageError, match=r"30 pixels wide and 20 high.* 599 pixels. Raise max_pixels"):
             read(data, max_pixels=599)

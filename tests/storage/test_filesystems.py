@@ -120,9 +120,7 @@ def test_a_filesystems_own_error_is_quoted_without_its_secrets(vault, everything
     reader = RangeReader(storage_options={"login": {"key": "key-12345"}}, retry_for=0.2)
     with reader, pytest.raises(ReadError, match="OSError: no route") as error:
         reader.read(vault.shard, 10, 20)
-    assert not [
-        secret for secret in (SECRET, "12345", "pw@", "signed") if secret in everything_said(error.value)
-    ]
+    assert not [secret for secret in (SECRET, "12345", "pw@", "signed") if secret in everything_said(error.value)]
 
 
 def test_close_does_not_wait_for_a_call_that_hangs(vault):

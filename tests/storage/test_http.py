@@ -15,9 +15,7 @@ RANGE = "dataset-train.tfrecord-{00000..00002}-of-00003"
 SECRET = "very-secret-value"
 
 
-@pytest.mark.parametrize(
-    "path", ["", "/", "/my data", "/my%20data/", "/v@1", "/*/*-of-*", f"/my%20data/{RANGE}"]
-)
+@pytest.mark.parametrize("path", ["", "/", "/my data", "/my%20data/", "/v@1", "/*/*-of-*", f"/my%20data/{RANGE}"])
 def test_folders_globs_and_ranges_give_the_local_copys_listing(tmp_path, path):
     local = list_source(write_files(write_tfds(tmp_path / "my data"), "README.md"))
     if "@" in path:  # Not to be taken for the end of a password.

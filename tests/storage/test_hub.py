@@ -162,9 +162,7 @@ def test_refused_access_fails_at_listing_and_says_which(folder, private, token, 
     assert WRONG not in everything_said(error.value)
 
 
-@pytest.mark.parametrize(
-    "options", [None, {"token": TOKEN + "\n"}, {"hf": {"token": TOKEN}, "s3": {"anon": True}}]
-)
+@pytest.mark.parametrize("options", [None, {"token": TOKEN + "\n"}, {"hf": {"token": TOKEN}, "s3": {"anon": True}}])
 def test_the_token_goes_to_the_hub_and_nowhere_else(folder, tmp_path, options):
     with serve_hub(folder, token=TOKEN, private=1) as hub, RangeReader(storage_options=options) as reader:
         os.environ["HF_TOKEN"] = WRONG if options else TOKEN

@@ -55,9 +55,7 @@ def test_a_listing_survives_pickling_and_its_shards_are_hashable(folder):
 def test_the_order_does_not_depend_on_the_filesystems(folder, monkeypatch):
     listdir = os.listdir
     for reverse in (False, True):
-        monkeypatch.setattr(
-            os, "listdir", lambda path, reverse=reverse: sorted(listdir(path), reverse=reverse)
-        )
+        monkeypatch.setattr(os, "listdir", lambda path, reverse=reverse: sorted(listdir(path), reverse=reverse))
         assert names(list_source(folder)) == THREE
 
 
@@ -106,9 +104,7 @@ def test_globs_and_ranges(tmp_path, pattern, expected):
     assert found == [f"{tmp_path}/{stem}.tfrec" for stem in expected]
 
 
-@pytest.mark.parametrize(
-    "name", ["run [1]", "a*b", "what?", "{a,b}", "x{0..2}", "照片 é", "50%20", "a::b", "a@b"]
-)
+@pytest.mark.parametrize("name", ["run [1]", "a*b", "what?", "{a,b}", "x{0..2}", "照片 é", "50%20", "a::b", "a@b"])
 @pytest.mark.parametrize("pattern", ["", "/*", f"/{THREE[0]}".replace("-00000-", "-{00000..00002}-")])
 def test_a_folder_whose_name_looks_like_a_pattern_is_taken_as_written(tmp_path, name, pattern):
     write_files(tmp_path, "run 1/decoy.tfrecord", "axb/decoy.tfrecord", "a/decoy.tfrecord")
@@ -129,9 +125,7 @@ def test_every_way_to_write_a_path_gives_the_same_absolute_paths(tmp_path, monke
     spellings = ["my data/set", "./my data//set/", "~/my data/set", Path("~/my data/set"), "link/../set"]
     for source in (*spellings, f"file://{folder}", folder.as_uri(), f"{folder}\r\n", (folder,)):
         shards = list_source(source).shards
-        assert [(shard.path, shard.local) for shard in shards] == [
-            (f"{folder}/{name}", True) for name in THREE
-        ]
+        assert [(shard.path, shard.local) for shard in shards] == [(f"{folder}/{name}", True) for name in THREE]
 
 
 @pytest.mark.parametrize("depth", ["", "pexels", "pexels/256", "pexels/256/1.0.0"])
@@ -189,9 +183,7 @@ def test_compression_comes_from_each_files_content(tmp_path):
     }
     for name, (content, _) in contents.items():
         write_files(tmp_path, name, content=content)
-    assert [shard.compression for shard in list_source(tmp_path).shards] == [
-        kind for _, kind in contents.values()
-    ]
+    assert [shard.compression for shard in list_source(tmp_path).shards] == [kind for _, kind in contents.values()]
 
 
 def test_the_same_file_twice_is_an_error_but_links_under_other_names_are_not(folder, tmp_path):
@@ -226,9 +218,7 @@ def test_a_source_without_shards_says_why(tmp_path, part, message):
         list_source(tmp_path / part)
 
 
-@pytest.mark.parametrize(
-    "source", [None, 3, b"data", "", " ", "a\0b", [], [["a"]], {"a": 1}, {"a"}, "hf://x"]
-)
+@pytest.mark.parametrize("source", [None, 3, b"data", "", " ", "a\0b", [], [["a"]], {"a": 1}, {"a"}, "hf://x"])
 def test_a_source_of_the_wrong_kind_is_a_config_error(source):
     with pytest.raises(ConfigError):
         list_source(source)

@@ -18,15 +18,11 @@ def s3(tmp_path_factory):
     write_tfds(root / "my set" / "1.0.0", [3, 0, 2], size=100_000)
     write_files(root, "packed/a.tfrecord", content=gzip.compress(records(1)))
     with serve_s3(write_files(root, "packed/b.tfrecord")) as served:
-        served.client.put_object(
-            Bucket=served.bucket, Key="data/my set/1.0.0/", Body=b""
-        )  # A folder's marker.
+        served.client.put_object(Bucket=served.bucket, Key="data/my set/1.0.0/", Body=b"")  # A folder's marker.
         yield SimpleNamespace(**vars(served), folder=root / "my set" / "1.0.0")
 
 
-@pytest.mark.parametrize(
-    "path", ["my set", "*/1.0.0/*", "my set/1.0.0/dataset-train.tfrecord-0000{0..2}-of-00003"]
-)
+@pytest.mark.parametrize("path", ["my set", "*/1.0.0/*", "my set/1.0.0/dataset-train.tfrecord-0000{0..2}-of-00003"])
 def test_folders_globs_and_ranges_give_the_local_copys_listing_and_bytes(s3, path):
     listing = list_source(f"{s3.url}/{path}", storage_options=s3.storage_options)
     assert (listing.fingerprint, listing.num_records) == (list_source(s3.folder).fingerprint, 5)

@@ -44,7 +44,7 @@ class Node(BaseNode[T]):
     """A node whose errors are final, that yields no empty chunk, and whose chain can be closed."""
 
     def __init__(self, context: Context) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.context = context
         self._failure: BaseException | None = None
         self._executor: ThreadPoolExecutor | None = None

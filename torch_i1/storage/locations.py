@@ -56,9 +56,7 @@ def parse_source(source: object) -> list[Location]:
 
 def _parse(part: object) -> Location:
     if not isinstance(part, str | os.PathLike):
-        raise ConfigError(
-            f"A source is a path, a URL, a Hub id or a list of these, not {type(part).__name__}."
-        )
+        raise ConfigError(f"A source is a path, a URL, a Hub id or a list of these, not {type(part).__name__}.")
     text = os.fsdecode(part)
     if not text.strip() or "\0" in text:
         raise ConfigError("The source is empty, or holds a NUL character. Give a path, a URL or a Hub id.")
@@ -90,9 +88,7 @@ def _hub_url(text: str) -> HubLocation:
     raise ConfigError(f"{redact(text)} is not of the form hf://datasets/org/name[@revision][/folder].")
 
 
-def _hub(
-    label: str, kind: str, match: re.Match[str], *, path: str = "", guessed: bool = False
-) -> HubLocation:
+def _hub(label: str, kind: str, match: re.Match[str], *, path: str = "", guessed: bool = False) -> HubLocation:
     path = "/".join(part for part in (path or match["path"] or "").split("/") if part not in ("", "."))
     return HubLocation(label, kind, match["repo"], unquote(match["revision"] or "main"), path, guessed)
 

@@ -68,9 +68,7 @@ def _read_metadata(tree: Tree, folder: str, notes: list[str]) -> dict[str, tfds.
         if entry is None or entry.is_folder:
             return {}
         return tfds.parse_metadata(tree.head(tree.shard(entry), min(entry.size, _MAX_METADATA_BYTES)))
-    except (
-        AccessError
-    ):  # A signed URL opens one file only, and S3 hides an absent file from those who cannot list.
+    except AccessError:  # A signed URL opens one file only, and S3 hides an absent file from those who cannot list.
         pass
     except SourceError as error:
         notes.append(f"{tfds.METADATA_NAME} is ignored, because it cannot be read. {error}")

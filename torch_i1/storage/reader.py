@@ -42,9 +42,7 @@ class RangeReader:
     def read(self, shard: Shard, start: int, stop: int) -> bytes:
         """Exactly the bytes from `start` up to `stop`, or else a ReadError or a SourceError."""
         if not 0 <= start <= stop <= shard.size:
-            raise ReadError(
-                f"{shard.path} has {shard.size:,} bytes, so {start:,} to {stop:,} cannot be read."
-            )
+            raise ReadError(f"{shard.path} has {shard.size:,} bytes, so {start:,} to {stop:,} cannot be read.")
         network = None if shard.local else self._network()  # First, so that a later `cancel` finds it.
         if self._cancelled.is_set():
             raise ReadError(f"{shard.path}, byte {start:,}: the read was cancelled.")

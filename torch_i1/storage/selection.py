@@ -122,9 +122,7 @@ def _folder_shards(tree: Tree, folder: str, split: str) -> Selection:
     chosen = Selection(_of_split(files, split, label), {folder})
     unsplit = [entry.name for entry in files if tfds.split_of(entry.name) is None]
     if 0 < len(unsplit) < len(files):
-        chosen.notes.append(
-            f"{label}: left out {some(unsplit)}, whose names give no split. List them to read them."
-        )
+        chosen.notes.append(f"{label}: left out {some(unsplit)}, whose names give no split. List them to read them.")
     return chosen
 
 
@@ -146,13 +144,10 @@ def _nearest_shards(tree: Tree, folder: str) -> list[Entry]:
     if len(found) > 1:
         raise SourceError(f"{label} holds several datasets or versions: {some(found, 20)}. Pass one of them.")
     if len(queue) > _MAX_FOLDERS:
-        raise SourceError(
-            f"{label} has no shards of its own, and many folders. Pass the one with the shards."
-        )
+        raise SourceError(f"{label} has no shards of its own, and many folders. Pass the one with the shards.")
     if not found:
         content = f"It holds {some(seen)}" if seen else "It is empty"
         raise SourceError(
-            f"{label} has no shards. {content}. Shards are named {_SHARD_NAMES}; "
-            "pick other names with a glob."
+            f"{label} has no shards. {content}. Shards are named {_SHARD_NAMES}; pick other names with a glob."
         )
     return found.popitem()[1]

@@ -27,9 +27,7 @@ def map_in_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     try:
         results = list(pool.map(lambda batch: [function(item) for item in batch], batches))
     except BaseException:
-        pool.shutdown(
-            wait=False, cancel_futures=True
-        )  # The others may be retrying, until our caller cancels.
+        pool.shutdown(wait=False, cancel_futures=True)  # The others may be retrying, until our caller cancels.
         raise
     pool.shutdown()
     return [result for batch in results for result in batch]

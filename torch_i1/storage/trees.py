@@ -36,9 +36,7 @@ class Trees:
             from torch_i1.storage.remote.hub_tree import HubTree
 
             key = location.kind, location.repo, location.revision
-            return self._shared(
-                key, lambda network: HubTree(network, location, self._cache_dir)
-            ), location.path
+            return self._shared(key, lambda network: HubTree(network, location, self._cache_dir)), location.path
         if match := _HTTP.match(location.url):
             from torch_i1.storage.remote.http_tree import HttpTree
 

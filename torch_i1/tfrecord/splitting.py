@@ -39,10 +39,10 @@ def corrupt_record(where: str, problem: str) -> CorruptRecordError:
     return CorruptRecordError(f'{where}: {problem}.\n{advice}, or pass on_error="skip".')
 
 
-def load_block(window: Window, start: int, stop: int, max_record_bytes: int) -> list[Extent]:
+def load_block(window: Window, start: int, stop: int, max_record_bytes: int, *, wary: bool = False) -> list[Extent]:
     """Fetch the records whose header starts in [start, stop), in one read where the last is not too long."""
     window.load(start, stop + overhang_bytes(stop - start))
-    return list(walk(window, start, stop, max_record_bytes))
+    return list(walk(window, start, stop, max_record_bytes, wary=wary))
 
 
 def overhang_bytes(block_bytes: int) -> int:
@@ -55,7 +55,7 @@ def split_block(window: Window, extents: list[Extent], start: int, stop: int, ma
     records = [_check(window, extent, max_record_bytes) for extent in extents]
     if _looks_damaged(records):
         del records
-        extents = load_block(window, start, stop, max_record_bytes)
+        extents = load_block(window, start, stop, max_record_bytes, wary=True)
         records = [_check(window, extent, max_record_bytes) for extent in extents]
     return records
 
@@ -89,7 +89,7 @@ def _pieces(stream: Stream, number: int, piece_bytes: int, max_record_bytes: int
 
 def _stream_records(stream: Stream, max_record_bytes: int) -> Iterator[Found]:
     damaged = explained = False
-    for extent in walk(stream, 0, sys.maxsize, max_record_bytes):
+    for extent in walk(stream, 0, sys.maxsize, max_record_bytes, wary=True):
         found = _check(stream, extent, max_record_bytes)
         if found.problem == CUT_OFF and stream.problem:
             found, explained = found._replace(problem=stream.problem), True

@@ -43,18 +43,21 @@ class Extent(NamedTuple):
     problem: str | None = None
 
 
-def walk(data: ShardBytes, start: int, stop: int, max_record_bytes: int) -> Iterator[Extent]:
+def walk(data: ShardBytes, start: int, stop: int, max_record_bytes: int, *, wary: bool = False) -> Iterator[Extent]:
     """The records whose header starts in [start, stop), and the damage that follows any of them.
 
     Walks over ranges that tile a shard yield each record once, and between them report all damage.
+    A ``wary`` walk reads the payloads too. Only that finds records inside one that has lost just as many bytes as
+    they hold, so that its announced end falls on a later header.
     """
-    walker = _Walker(data, stop, max_record_bytes)
+    walker = _Walker(data, stop, max_record_bytes, wary)
     return (extent for extent in walker.follow(walker.entry_point(start)) if extent.start >= start)
 
 
 class _Walker:
-    def __init__(self, data: ShardBytes, stop: int, max_record_bytes: int) -> None:
+    def __init__(self, data: ShardBytes, stop: int, max_record_bytes: int, wary: bool) -> None:
         self._data = data
+        self._wary = wary
         self._stop = stop
         self._max_record_bytes = max_record_bytes
 
@@ -100,7 +103,10 @@ class _Walker:
             self._data.forget(end)
             return Extent(offset, end), self._header(end)
         following = self._header(end)
-        if payload_length(following) is not None or end == size or self._payload_is_sound(offset, length):
+        ends_well = payload_length(following) is not None or end == size
+        if (ends_well and (not self._wary or length > self._max_record_bytes)) or self._payload_is_sound(
+            offset, length
+        ):
             return Extent(offset, end), following
         # Bytes may be missing from this record, so that the next one starts before its announced end.
         limit = min(end, self._stop)

@@ -25,9 +25,7 @@ def stamp_of(info: Mapping[str, Any]) -> str:
 
 def protocols_of(url: str) -> list[str]:
     """["zip", "s3"] for ``zip://a::s3://b``."""
-    return [
-        match[1] if (match := re.match(r"(\w[\w+.-]*)(://|$)", link)) else "file" for link in url.split("::")
-    ]
+    return [match[1] if (match := re.match(r"(\w[\w+.-]*)(://|$)", link)) else "file" for link in url.split("::")]
 
 
 def filesystem_class(protocol: str, url: str) -> Any:
@@ -58,9 +56,7 @@ class FilesystemBackend(Backend):
         if not data or len(data) < stop - start or stop == transfer.stop:
             info = await self.call("info", path)
             if info is None:
-                raise Failure(
-                    Cause.FINAL, "the file no longer exists", "Put it back, or make the dataset again."
-                )
+                raise Failure(Cause.FINAL, "the file no longer exists", "Put it back, or make the dataset again.")
             transfer.check_unchanged(info["size"], stamp_of(info))
             if not data or len(data) < stop - start:  # Nothing says which of the bytes these are.
                 raise Failure(Cause.BUSY, "the filesystem gave fewer bytes than were asked for")
@@ -95,9 +91,7 @@ class FilesystemBackend(Backend):
 
     async def failure(self, error: Exception) -> Failure:
         reason = self.options.explain(error, self.place)
-        status = next(
-            (code for name in ("status", "status_code", "code") if (code := getattr(error, name, 0))), 0
-        )
+        status = next((code for name in ("status", "status_code", "code") if (code := getattr(error, name, 0))), 0)
         if isinstance(status, int) and 400 <= status < 600:
             return status_failure(status, {})
         if isinstance(error, PermissionError):

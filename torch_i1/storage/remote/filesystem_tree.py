@@ -26,9 +26,7 @@ def split_url(url: str) -> tuple[str, str]:
         # Each S3 bucket is a place of its own, since access to one says nothing about the next.
         if has_host or protocols[index] in ("s3", "s3a"):
             query = address.partition("?")[2] if "?" not in path else ""
-            links[index] = f"{protocols[index]}://{address.partition('/')[0]}/" + (
-                f"?{query}" if query else ""
-            )
+            links[index] = f"{protocols[index]}://{address.partition('/')[0]}/" + (f"?{query}" if query else "")
         else:
             links[index] = f"{protocols[index]}://"
     return "::".join(links), path.rstrip("/") or path
@@ -65,9 +63,7 @@ class FilesystemTree(RemoteTree):
     def children(self, folder: str) -> list[Entry]:
         infos = self.ask(folder, lambda progress: self._backend.call("ls", folder, detail=True)) or []
         # Object stores may list a folder's own marker among its entries.
-        paths = {
-            info["name"].rstrip("/"): info for info in infos if info["name"].strip("/") != folder.strip("/")
-        }
+        paths = {info["name"].rstrip("/"): info for info in infos if info["name"].strip("/") != folder.strip("/")}
         return [_entry(path, info) for path, info in paths.items()]
 
     def sniff_one(self, shard: Shard) -> Shard:

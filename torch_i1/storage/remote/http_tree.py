@@ -52,9 +52,7 @@ class HttpTree(RemoteTree):
 
     def shard(self, entry: Entry) -> Shard:
         url = self._url(entry.path)
-        return Shard(
-            self.describe(entry.path), entry.name, entry.size, entry.stamp, None, False, self.place, url
-        )
+        return Shard(self.describe(entry.path), entry.name, entry.size, entry.stamp, None, False, self.place, url)
 
     def head(self, shard: Shard, length: int) -> bytes:
         known = self._heads.get(shard.url, b"")
@@ -72,11 +70,7 @@ class HttpTree(RemoteTree):
         page = self.ask(folder, lambda progress: self._page(base))
         targets = (urlsplit(urljoin(quote(base), html.unescape(link))) for link in _LINK.findall(page))
         links = {unquote(url.path) for url in targets if url.netloc in ("", urlsplit(self.place).netloc)}
-        links = {
-            link
-            for link in links
-            if link != base and posixpath.dirname(link.rstrip("/")) == (base[:-1] or "/")
-        }
+        links = {link for link in links if link != base and posixpath.dirname(link.rstrip("/")) == (base[:-1] or "/")}
         folders = [Entry(link.rstrip("/"), True) for link in links if link.endswith("/")]
         files = sorted(link for link in links if link[-1] != "/" and not is_sidecar(posixpath.basename(link)))
         entries = self.stat_all(files)

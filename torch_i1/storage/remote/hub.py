@@ -39,18 +39,14 @@ class HubBackend(HttpBackend):
     async def credentials(self) -> Mapping[str, str]:
         async with self._lock:
             if self._stale:
-                self._headers = await self._call(
-                    lambda: build_hf_headers(token=self._token, library_name="torch_i1")
-                )
+                self._headers = await self._call(lambda: build_hf_headers(token=self._token, library_name="torch_i1"))
                 self._stale = False
         return self._headers
 
     async def commit(self, kind: str, repo: str, revision: str) -> str:
         def find() -> str:
             only: Any = ["sha"]  # Otherwise the reply names every file.
-            info = self._api.repo_info(
-                repo, revision=revision, repo_type=kind, timeout=STALL_SECONDS, expand=only
-            )
+            info = self._api.repo_info(repo, revision=revision, repo_type=kind, timeout=STALL_SECONDS, expand=only)
             if not COMMIT.fullmatch(info.sha or ""):
                 raise ValueError("no commit")
             return str(info.sha)
@@ -66,18 +62,14 @@ class HubBackend(HttpBackend):
         def fetch() -> tuple[list[tuple[str, int | None]], str]:
             reply = get_session().get(url, headers=headers, timeout=STALL_SECONDS)
             hf_raise_for_status(reply)
-            rows = [
-                (row["path"], int(row["size"]) if row["type"] == "file" else None) for row in reply.json()
-            ]
+            rows = [(row["path"], int(row["size"]) if row["type"] == "file" else None) for row in reply.json()]
             return rows, reply.links.get("next", {}).get("url", "")
 
         return await self._call(fetch)
 
     async def _call(self, function: Callable[[], T]) -> T:
         if constants.HF_HUB_OFFLINE:
-            raise Failure(
-                Cause.FINAL, "the Hub is switched off", "Unset HF_HUB_OFFLINE, or use a local copy."
-            )
+            raise Failure(Cause.FINAL, "the Hub is switched off", "Unset HF_HUB_OFFLINE, or use a local copy.")
         try:
             return await in_thread(function)
         except HfHubHTTPError as error:

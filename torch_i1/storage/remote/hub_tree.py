@@ -34,9 +34,7 @@ class HubTree(RemoteTree):
         self._folders: dict[str, dict[str, Entry]] = {}
         self.revision = location.revision
         if not COMMIT.fullmatch(self.revision):
-            self.revision = self.ask(
-                "", lambda progress: backend.commit(self._kind, self._repo, location.revision)
-            )
+            self.revision = self.ask("", lambda progress: backend.commit(self._kind, self._repo, location.revision))
 
     def describe(self, path: str) -> str:
         prefix = "" if self._kind == "model" else f"{self._kind}s/"
@@ -50,9 +48,7 @@ class HubTree(RemoteTree):
             revision=self.revision,
             endpoint=self._backend.endpoint,
         )
-        return Shard(
-            self.describe(entry.path), entry.name, entry.size, self.revision, None, False, self.place, url
-        )
+        return Shard(self.describe(entry.path), entry.name, entry.size, self.revision, None, False, self.place, url)
 
     def stat(self, path: str) -> Entry | None:
         if path in ("", "."):

@@ -161,18 +161,14 @@ class Retrier:
             return None
         if self._is_unknown(place) and elapsed >= FIRST_ANSWER_SECONDS:
             return None
-        back_off = min(
-            FIRST_PAUSE_SECONDS * 2.0 ** min(failures - 1, 3 if doubtful else 20), _LONGEST_PAUSE_SECONDS
-        )
+        back_off = min(FIRST_PAUSE_SECONDS * 2.0 ** min(failures - 1, 3 if doubtful else 20), _LONGEST_PAUSE_SECONDS)
         return min(max(failure.wait, 0) + back_off * _jitter.uniform(0.5, 1.0), left)
 
     def _error(self, failure: Failure, where: str, elapsed: float) -> I1Error:
         message = f"{where}: {failure.reason}."
         if failure.cause is Cause.BUSY or (failure.cause is Cause.UNREACHABLE and not self._listing):
             asked = f", and the server asks to wait {failure.wait:.0f} s" if failure.wait >= 1 else ""
-            message += (
-                f" Gave up after {elapsed:.0f} s without progress{asked}. Raise retry_for to wait longer."
-            )
+            message += f" Gave up after {elapsed:.0f} s without progress{asked}. Raise retry_for to wait longer."
             kind: type[I1Error] = SourceError if self._listing else ReadError
             return kind(f"{message} {failure.advice}".rstrip())
         kind = AccessError if failure.cause is Cause.REFUSED else SourceError

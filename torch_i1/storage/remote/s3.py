@@ -10,9 +10,7 @@ from torch_i1.storage.remote.transfer import Transfer
 
 _CHUNK_BYTES = 1 << 20
 _CONNECTIONS = 32
-_NO_CREDENTIALS = (
-    'Set AWS_PROFILE or AWS_ACCESS_KEY_ID, or pass storage_options={"anon": True} for public data.'
-)
+_NO_CREDENTIALS = 'Set AWS_PROFILE or AWS_ACCESS_KEY_ID, or pass storage_options={"anon": True} for public data.'
 
 
 class S3Backend(FilesystemBackend):
@@ -52,9 +50,7 @@ class S3Backend(FilesystemBackend):
         response = _response(error)
         metadata, code = response.get("ResponseMetadata", {}), response.get("Error", {}).get("Code", "")
         if status := metadata.get("HTTPStatusCode"):
-            failure = status_failure(
-                408 if code == "RequestTimeout" else status, metadata.get("HTTPHeaders", {})
-            )
+            failure = status_failure(408 if code == "RequestTimeout" else status, metadata.get("HTTPHeaders", {}))
             failure.reason += f", with the code {code}" if code.isalpha() else ""
         elif "Credential" in type(error).__name__ or "Token" in type(error).__name__:
             failure = Failure(Cause.REFUSED, self.options.explain(error, self.place), _NO_CREDENTIALS)

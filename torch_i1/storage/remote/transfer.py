@@ -53,15 +53,11 @@ class Transfer:
         self.check_unchanged(total_size(content_range), stamp)
         match = _CONTENT_RANGE.fullmatch(content_range)
         if not (match and match[1] and self.position == int(match[1]) <= int(match[2]) < self.stop):
-            raise Failure(
-                Cause.ODD, "the server sends another range than the one asked for", "Check any proxy."
-            )
+            raise Failure(Cause.ODD, "the server sends another range than the one asked for", "Check any proxy.")
         end = int(match[2]) + 1
         async for chunk in body:
             if self.position + len(chunk) > end:
-                raise Failure(
-                    Cause.FINAL, "the server sends more than its Content-Range says", "Check any proxy."
-                )
+                raise Failure(Cause.FINAL, "the server sends more than its Content-Range says", "Check any proxy.")
             self.add(chunk)
             progress()
         if self.position < end:

@@ -1,0 +1,34 @@
+import random
+
+import pytest
+
+from torch_i1.order.mixture import Mixture, whole_weights
+
+FIBONACCI = [1, 1, 2, 3, 5, 8, 13, 21, 34, 55, 89]
+RANDOM = [[random.Random(n * 99 + k).choice([1, 2, 3, 10, 97, 1000]) for k in range(n)] for n in range(1, 14)]
+
+
+@pytest.mark.parametrize("reader", [None, 0, 1, 7])
+@pytest.mark.parametrize("weights", [[1] * 11, FIBONACCI, [1, 999], *RANDOM])
+def test_each_source_stays_within_two_samples_of_its_share(weights, reader):
+    mixture, counts, total = Mixture(weights, reader=reader), [0] * len(weights), sum(weights)
+    for position in range(1500):
+        source, served = mixture.locate(position)
+        assert served == counts[source]
+        counts[source] += 1
+        assert all(abs(n * total - w * (position + 1)) < 2 * total for n, w in zip(counts, weights, strict=True))
+    assert mixture.counts(1500) == counts
+
+
+def test_shares_are_still_exact_after_a_trillion_samples():
+    assert Mixture([1, 2, 7]).counts(10**12) == [10**11, 2 * 10**11, 7 * 10**11]
+
+
+def test_readers_do_not_all_draw_a_rare_source_at_once():
+    firsts = {next(p for p in range(200) if Mixture([1, 99], reader=n).locate(p)[0] == 0) for n in range(16)}
+    assert len(firsts) >= 10
+
+
+@pytest.mark.parametrize("weights", [[1, 2], [0.1, 0.2], [1 / 3, 2 / 3], [5e8, 1e9]])
+def test_only_the_ratio_of_the_weights_counts(weights):
+    assert whole_weights(weights) == (1, 2)
