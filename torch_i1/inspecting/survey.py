@@ -1,0 +1,104 @@
+"""What some records' features hold. An ``Example`` only says bytes, int64 or float; the content says the rest."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from torch_i1.errors import ImageError
+from torch_i1.image import image_size
+from torch_i1.image.header import PNG_SIGNATURE
+from torch_i1.tfrecord.example import Values
+
+Kind: TypeAlias = Literal["image", "text", "bytes", "int64", "float32"]
+
+DEFAULT_MAX_PIXELS = 100_000_000
+# Each format's file suffix, and the bytes that mark it at an offset.
+_SIGNATURES = (
+    ("png", 0, (PNG_SIGNATURE,)),
+    ("jpg", 0, (b"\xff\xd8\xff",)),
+    ("webp", 8, (b"WEBPVP8",)),
+    ("gif", 0, (b"GIF87a", b"GIF89a")),
+    ("tif", 0, (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")),
+    ("avif", 4, (b"ftypavif", b"ftypavis")),
+    ("jp2", 0, (b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51")),
+)
+
+
+def image_format(data: bytes) -> str | None:
+    """The usual file suffix of an encoded image, or None if these bytes do not start as one."""
+    for suffix, offset, signatures in _SIGNATURES:
+        if data.startswith(signatures, offset):
+            return suffix
+    # Two letters are too weak a mark alone.
+    return "bmp" if data.startswith(b"BM") and data[6:10] == bytes(4) else None
+
+
+def kind_of(values: Values) -> Kind | None:
+    """None for an empty list of byte strings, which could be of any kind."""
+    if not isinstance(values, list):
+        return "int64" if values.dtype.kind == "i" else "float32"
+    if not values:
+        return None
+    try:
+        for value in values:
+            value.decode()
+    except UnicodeDecodeError:
+        return "image" if len(values) == 1 and image_format(values[0]) else "bytes"
+    return "text"
+
+
+@dataclass
+class Feature:
+    records: int = 0
+    kinds: set[Kind] = field(default_factory=set)
+    fewest: int = 0
+    most: int = 0
+    """The numbers of values in one record."""
+    formats: set[str] = field(default_factory=set)
+    height: int | None = None
+    width: int | None = None
+    """A side that all its images share."""
+
+    @property
+    def kind(self) -> Kind | None:
+        """The kind that describes all its records, if there is one."""
+        if len(self.kinds) <= 1:
+            return next(iter(self.kinds), "text")
+        return "bytes" if self.kinds <= {"image", "text", "bytes"} else None
+
+    def add(self, values: Values) -> None:
+        self.fewest = min(self.fewest, len(values)) if self.records else len(values)
+        self.most = max(self.most, len(values))
+        self.records += 1
+        if kind := kind_of(values):
+            self.kinds.add(kind)
+        if kind == "image":
+            self._add_image(values[0])
+
+    def _add_image(self, data: bytes) -> None:
+        height, width = size_of(data) or (None, None)
+        first = not self.formats
+        self.height = height if first or height == self.height else None
+        self.width = width if first or width == self.width else None
+        self.formats.add(image_format(data) or "")
+
+
+@dataclass
+class Survey:
+    """Its memory does not grow with the number of records."""
+
+    records: int = 0
+    features: dict[str, Feature] = field(default_factory=dict)
+
+    def add(self, features: Mapping[str, Values]) -> None:
+        self.records += 1
+        for name, values in features.items():
+            self.features.setdefault(name, Feature()).add(values)
+
+
+def size_of(data: bytes) -> tuple[int, int] | None:
+    """(height, width), or None if the header cannot be read."""
+    try:
+        return image_size(data, max_pixels=2**62)
+    except ImageError:
+        return None

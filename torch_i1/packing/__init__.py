@@ -1,0 +1,1 @@
+"""Writing datasets: from pictures and captions to shards, and back. Nothing here imports torch."""
