@@ -1,0 +1,96 @@
+"""Runs jobs in their environments, one at a time, and watches their memory."""
+
+import os
+import pickle
+import select
+import signal
+import subprocess
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from benchmarks.peers.child.memory import memory_of_tree
+from benchmarks.peers.environments import python_of
+from benchmarks.peers.job import BUILD, ROOT, Job, Measurement, RunError
+
+LOG = BUILD / "peers.log"
+_SHIM_SOURCE = Path(__file__).with_name("child") / "slow_reads.c"
+# Reading PSS walks the page tables, so the pauses grow to keep it near 1% of two cores.
+_LEAST_PAUSE_SECONDS = 0.2
+_PAUSE_PER_CPU_SECOND = 50
+
+
+class Launcher:
+    def __init__(self) -> None:
+        self._servers: dict[tuple[str, bool], subprocess.Popen[str]] = {}
+        self._scratch = tempfile.TemporaryDirectory()
+        BUILD.mkdir(parents=True, exist_ok=True)
+        LOG.write_text("")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        for key in list(self._servers):
+            self._stop(key)
+        self._scratch.cleanup()
+
+    def run(self, environment: str, job: Job) -> Measurement:
+        key = environment, job.method == "slow reads"
+        if key not in self._servers:
+            self._servers[key] = self._start(*key)
+        server, path = self._servers[key], Path(self._scratch.name, "job")
+        assert server.stdin and server.stdout
+        path.write_bytes(pickle.dumps(job))
+        logged = LOG.stat().st_size
+        with suppress(BrokenPipeError):
+            print(path, file=server.stdin, flush=True)
+        peak, pause = 0, _LEAST_PAUSE_SECONDS
+        while not select.select([server.stdout], [], [], pause)[0]:
+            began = time.thread_time()
+            peak = max(peak, memory_of_tree(server.pid))
+            pause = max(_LEAST_PAUSE_SECONDS, _PAUSE_PER_CPU_SECOND * (time.thread_time() - began))
+        if (status := server.stdout.readline().strip()) != "0":
+            self._stop(key)
+            raise RunError(f"{_explain(status, logged)} See {LOG.relative_to(ROOT)}.")
+        measurement: Measurement = pickle.loads(path.read_bytes())
+        measurement.peak_bytes = max(peak, measurement.peak_bytes)
+        return measurement
+
+    def _start(self, environment: str, slow_reads: bool) -> subprocess.Popen[str]:
+        variables = os.environ | {"TMPDIR": self._scratch.name}
+        if slow_reads:
+            variables["LD_PRELOAD"] = self._build_shim()
+        with LOG.open("a") as log:
+            return subprocess.Popen(
+                [python_of(environment), "-m", "benchmarks.peers.child"],
+                cwd=ROOT,
+                env=variables,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
+
+    def _stop(self, key: tuple[str, bool]) -> None:
+        server = self._servers.pop(key)
+        server.send_signal(signal.SIGTERM)
+        server.communicate()
+
+    def _build_shim(self) -> str:
+        library = str(Path(self._scratch.name, "slow_reads.so"))
+        command = ["cc", "-O2", "-U_FORTIFY_SOURCE", "-shared", "-fPIC", "-o", library, str(_SHIM_SOURCE), "-ldl"]
+        try:
+            subprocess.run(command, check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise RunError(f"{_SHIM_SOURCE.name} could not be compiled: {error}") from None
+        return library
+
+
+def _explain(status: str, logged: int) -> str:
+    if status.startswith("-"):
+        number = -int(status)
+        return "It took too long." if number == signal.SIGALRM else f"It was ended by {signal.Signals(number).name}."
+    return LOG.read_bytes()[logged:].decode(errors="replace").strip().rpartition("\n")[2]
