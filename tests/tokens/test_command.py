@@ -73,7 +73,8 @@ def test_the_status_says_whether_all_is_clean(command, config, entries, status):
         (["--flow", "speach"], "Did you mean 'speech'"),
         (["--config", "gone.yaml"], "gone.yaml cannot be read"),
         (["--json", "no/folder/out.json"], "cannot be written"),
-        (["--json", "audit.yaml"], "would replace the configuration"),
+        (["--json", "audit.yaml"], "would replace audit.yaml"),
+        (["--json", "index.csv"], "not a report"),
         (["flows.speech.colum=a"], "Did you mean 'column'"),
         (["flow.speech.column=a"], "Did you mean 'flows'"),
         (["flows.speech.codebook_size=0"], "above 0"),
@@ -88,11 +89,12 @@ def test_the_status_says_whether_all_is_clean(command, config, entries, status):
     ],
 )
 def test_a_wrong_call_is_one_message_and_status_2_and_keeps_an_earlier_report(command, config, arguments, message):
-    write("out.json", "earlier")
+    earlier = (SAMPLES / "report-v1.json").read_text()
+    write("out.json", earlier)
     status, out, err = command("--config", config, "--json", "out.json", *arguments)
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message in err
-    assert Path("out.json").read_text() == "earlier" and len(os.listdir()) == 3
+    assert Path("out.json").read_text() == earlier and len(os.listdir()) == 3
 
 
 def test_control_characters_do_not_reach_the_terminal(command):
@@ -112,6 +114,15 @@ def test_the_sample_config_runs(command, t5):
     write("clips.jsonl", '{"audio_path": "tokens/a.npy"}\n')
     status, out, _ = command("--config", SAMPLES.parents[2] / "examples/configs/audit.yaml", f"tokenizer.path={t5}")
     assert (status, out.count(": clean")) == (0, 4)
+
+
+def test_accented_names_are_found_under_an_ascii_locale():
+    np.save(write("tokens/caf\u00e9.npy", ""), [1])
+    write("index.csv", "caf\u00e9.wav\n")
+    write("audit.yaml", {"flows": {"speech": {"index": "index.csv", "tokens_root": "tokens"}}})
+    environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    run = subprocess.run([*PROGRAM, "--config", "audit.yaml"], env=environment, capture_output=True)
+    assert (run.returncode, run.stderr) == (0, b"")
 
 
 def test_help_has_an_example_and_imports_nothing_heavy():

@@ -110,11 +110,13 @@ def test_numbers_and_flags_may_come_from_the_environment(monkeypatch, words):
     make_dataset("3", [4])
     batch = next(iter(I1Dataset.from_config({"data": data | {"tokenize": {"path": words, "max_length": three}}})))
     assert (batch["image"].shape, batch["input_ids"].shape) == ((3, 3, 3, 3), (3, 3))
+    assert convert("size", ["3", "4"]) == (3, 4)
+    assert convert("align", {"max_shift": "3", "min_gap": "0.5"}) == Align(max_shift=3, min_gap=0.5)
 
 
 def test_a_subclass_has_its_own_keys_and_its_parents():
     class Tagged(I1Dataset):
-        def __init__(self, source, *, tag, **options):
+        def __init__(self, source, *, tag: "ForTypeCheckers", **options):  # noqa: F821
             super().__init__(source, **options)
             self.tag = tag
 

@@ -84,6 +84,11 @@ def test_a_header_in_the_index_is_named_as_the_cause():
     assert offender.where.endswith("line 1") and "no header" in offender.problem
 
 
+def test_an_index_that_starts_in_its_second_column_is_named_as_the_cause():
+    write("data/openvid-speech.csv", ",clip1,Rain\n")
+    assert "first column" in check_tokens(CONFIG).flows["v2s"].offenders[0].problem
+
+
 def test_captions_use_the_configs_tokenizer_and_limit_with_nothing_added(words):
     write_records("texts", [[{"caption": ["w4 " * 126, "w4 " * 127]}]])
     overrides = [f"model.omada.tokenizer_path={words}", "flows.captions.source=texts"]

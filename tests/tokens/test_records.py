@@ -84,6 +84,13 @@ def test_a_sample_of_records_is_seeded_and_reaches_all_of_them(compression, monk
     assert drawn(0) == drawn(100) == drawn(101) == list(range(100))
 
 
+def test_numbers_and_flags_may_be_text_as_from_the_environment():
+    numbered([5])
+    flow = STORED | {"codebook_size": "4", "retry_for": "1.5"}
+    report = check_tokens({"trust_remote_code": "false", "flows": {"a": flow, "b": {"entries": [[1]]}}})
+    assert [(flow.samples, flow.too_large) for flow in report.flows.values()] == [(5, 1), (1, 0)]
+
+
 def test_a_splits_slice_is_audited_alone():
     numbered([5, 5])
     assert [sample.max for sample in audit(STORED | {"split": "train[-3:]"})[1]] == [7, 8, 9]

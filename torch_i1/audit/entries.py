@@ -59,6 +59,8 @@ class Index:
             return Entry(row.where, None, str(error).removeprefix(f"{row.where}: "))
         if row.problem or value is _ABSENT:
             return Entry(row.where, None, row.problem or f"the row has no {self.column!r}")
+        if self.column is None and not value:
+            return Entry(row.where, None, "the first column, which must name the entry, is empty")
         return Entry(row.where, value)
 
 
@@ -137,8 +139,17 @@ def _locate(index: Index, text: str) -> Path:
     spellings = dict.fromkeys(
         [text, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)]
     )
-    paths = (_file_for(index, spelling) for spelling in spellings)
-    return next(filter(os.path.lexists, paths), None) or _file_for(index, slashed)
+    paths = (_file_for(index, _as_file_name(spelling)) for spelling in spellings)
+    return next(filter(os.path.lexists, paths), None) or _file_for(index, _as_file_name(slashed))
+
+
+def _as_file_name(text: str) -> str:
+    """Under a locale that cannot spell a name, such as C, the file's name is still UTF-8."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return os.fsdecode(text.encode())
+    return text
 
 
 def _file_for(index: Index, text: str) -> Path:

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch_i1.audit.sampling import choose
 from torch_i1.audit.tally import Reading, Tally
+from torch_i1.config.values import typed
 from torch_i1.errors import RecordError
 from torch_i1.pipes._context import Context
 from torch_i1.pipes._global_plan import GlobalPlan
@@ -36,7 +37,7 @@ class _NotingDamage(Context):
 
 class RecordStream:
     def __init__(self, source: Any, options: Mapping[str, Any], tally: Tally) -> None:
-        self._lister = ShardLister(source, on_error="skip", **options)
+        self._lister = ShardLister(source, on_error="skip", **typed(ShardLister, options))
         self._lister.context = self._context = _NotingDamage(**vars(self._lister.context))
         (self._listing,) = self._lister.listings
         self._tally = tally

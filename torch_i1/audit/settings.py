@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from torch_i1.config.keys import check_keys
+from torch_i1.config.values import from_text
 from torch_i1.errors import ConfigError
 
 
 def as_count(value: object, key: str) -> int | None:
-    # Environment variables are interpolated as text.
-    number = int(value) if isinstance(value, str) and value.isdecimal() else value
+    number = from_text(value, int)
     if number is None or (isinstance(number, int) and not isinstance(number, bool) and number > 0):
         return number
     raise ConfigError(f"{key} must be a whole number above 0, not {value!r}.")
@@ -29,8 +29,9 @@ def as_path(value: object, key: str) -> Path | None:
 
 
 def as_flag(value: object, key: str) -> bool:
-    if value is None or isinstance(value, bool):
-        return bool(value)
+    flag = from_text(value, bool)
+    if flag is None or isinstance(flag, bool):
+        return bool(flag)
     raise ConfigError(f"{key} must be true or false, not {value!r}.")
 
 

@@ -16,13 +16,20 @@ def annotations_of(cls: Callable[..., object]) -> dict[str, object]:
     """A constructor's named arguments, with those that a subclass passes on through ``**kwargs``."""
     found: dict[str, object] = {}
     for owner in getattr(cls, "__mro__", [cls])[: -1 if isinstance(cls, type) else None]:
-        parameters = inspect.signature(owner).parameters.values()
+        parameters = _signature(owner).parameters.values()
         for p in parameters:
             if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY):
                 found.setdefault(p.name, p.annotation)
         if not any(p.kind is p.VAR_KEYWORD for p in parameters):
             break
     return found
+
+
+def _signature(cls: Callable[..., object]) -> inspect.Signature:
+    try:
+        return inspect.signature(cls, eval_str=True)
+    except (NameError, AttributeError, TypeError):  # a subclass's annotations may be for type checkers alone
+        return inspect.signature(cls)
 
 
 def nearest(key: object, known: Iterable[object], cutoff: float = 0.6) -> str | None:

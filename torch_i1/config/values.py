@@ -18,10 +18,10 @@ _REFERENCE = re.compile(r"[\w.]+:[\w.]+")
 def typed(cls: Callable[..., object], options: Mapping[str, Any]) -> dict[str, Any]:
     """Text as a number or a flag, where the argument is one: environment variables are interpolated as text."""
     annotations = annotations_of(cls)
-    return {key: _from_text(value, annotations.get(key)) for key, value in options.items()}
+    return {key: from_text(value, annotations.get(key)) for key, value in options.items()}
 
 
-def _from_text(value: Any, annotation: object) -> Any:
+def from_text(value: Any, annotation: object) -> Any:
     kinds = typing.get_args(annotation) or (annotation,)
     if not isinstance(value, str) or str in kinds:
         return value
@@ -41,7 +41,7 @@ def convert(key: str, value: Any) -> Any:
     if key in ("tokenize", "align") and value is False:
         return None
     if key == "source" and isinstance(value, Mapping):
-        return {source: _from_text(weight, int | float) for source, weight in value.items()}
+        return {source: from_text(weight, int | float) for source, weight in value.items()}
     if key == "tokenize" and isinstance(value, str | Mapping):
         return build_tokenize(value, key)
     if key == "schema" and isinstance(value, Mapping):
@@ -57,7 +57,7 @@ def convert(key: str, value: Any) -> Any:
             return _dtype(value)
         if key == "transform" or (key == "caption" and ":" in value):
             return import_object(value, key)
-    return tuple(value) if key == "size" and isinstance(value, list) else value
+    return tuple(from_text(side, int) for side in value) if key == "size" and isinstance(value, list) else value
 
 
 def build_tokenize(value: str | Mapping[str, Any], where: str) -> Any:
