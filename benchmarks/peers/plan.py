@@ -85,6 +85,8 @@ CONTENDERS = {
     "one-thread-two-cores": Contender("One thread, two cores", *_I1_LOADER, _only(threads=1), cores=2),
     "two-threads": Contender("Two threads, two cores", *_I1_LOADER, _only(threads=2), cores=2),
     "py-spy": Contender("I1Loader under py-spy", *_I1_LOADER, method="gil"),
+    # On busy cores a thread is often put aside with the GIL in its hand. With a core to spare it seldom is.
+    "py-spy-spare-core": Contender("The same, a core to spare", *_I1_LOADER, _only(threads=1), method="gil"),
     "slow-reads": Contender("I1Loader, 5 ms a read", *_I1_LOADER, method="slow reads"),
     "warm-pass": Contender("One pass, warm cache", *_I1_LOADER, _only(repeat=False), method="warm pass"),
     "cold-pass": Contender("One pass, cold cache", *_I1_LOADER, _only(repeat=False), method="cold pass"),
@@ -103,6 +105,6 @@ WORKLOADS = {
     ),
     "jpeg": Workload("256 px JPEG", ("i1loader", "pillow"), format="JPEG"),
     "threads": Workload("Threads, 256 px PNG", ("one-thread", "one-thread-two-cores", "two-threads")),
-    "gil": Workload("The GIL, 256 px PNG", ("py-spy",), stretch=2.0),
+    "gil": Workload("The GIL, 256 px PNG", ("py-spy", "py-spy-spare-core"), stretch=2.0),
     "storage": Workload("Storage, 256 px PNG", ("i1loader", "slow-reads", "warm-pass", "cold-pass")),
 }

@@ -43,6 +43,7 @@ TARGETS = (
     Target("Two threads on two cores / one on one core", "threads", "two-threads", ("one-thread",), 1.8),
     Target("Two threads on two cores / one on two cores", "threads", "two-threads", ("one-thread-two-cores",), None),
     Target("Time with the GIL held, per image", "gil", "py-spy", (), 25, "microseconds"),
+    Target("Time with the GIL held, a core to spare", "gil", "py-spy-spare-core", (), None, "microseconds"),
     Target("5 ms a read / warm", "storage", "slow-reads", ("i1loader",), 0.8, "share"),
     Target("One pass: cold page cache / warm", "storage", "cold-pass", ("warm-pass",), None, "share"),
 )

@@ -8,9 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.peers.job import BUILD, RunError
+from benchmarks.peers.job import RunError
 
-PROFILE = BUILD / "gil-profile.txt"
 _LOOKS_A_SECOND = 500
 _PR_SET_PTRACER = 0x59616D61
 
@@ -18,7 +17,7 @@ _PR_SET_PTRACER = 0x59616D61
 class GilSampler:
     """py-spy looks ``duration * rate`` times, even when it runs late, and keeps the looks that find the GIL held."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, profile: Path) -> None:
         duration = math.ceil(seconds)
         self._looks = duration * _LOOKS_A_SECOND
         # Where Yama is on, a process must agree to be read by its own child.
@@ -26,7 +25,7 @@ class GilSampler:
         command = [
             *(str(Path(sys.executable).with_name("py-spy")), "record", f"--pid={os.getpid()}"),
             *("--gil", "--idle", "--nonblocking", f"--rate={_LOOKS_A_SECOND}", f"--duration={duration}"),
-            *("--format=raw", f"--output={PROFILE}"),
+            *("--format=raw", f"--output={profile}"),
         ]
         self._spy = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
 

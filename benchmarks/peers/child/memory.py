@@ -1,7 +1,6 @@
 """The memory of a process and its descendants."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 
 
@@ -10,10 +9,12 @@ def memory_of_tree(pid: int) -> int:
 
     Mapped files are left out: they are page cache, and a library's share depends on who else has it loaded.
     """
-    total = 0
-    with suppress(OSError):  # It has just ended.
-        rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
-        total += 1024 * sum(map(int, re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", rollup)))
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        total += sum(memory_of_tree(int(child)) for child in children)
-    return total
+    folder = Path(f"/proc/{pid}")
+    try:
+        rollup, children = (folder / "smaps_rollup").read_text(), (folder / f"task/{pid}/children").read_text()
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) and folder.exists():
+            raise  # This kernel cannot tell.
+        return 0  # The process has just ended.
+    own = 1024 * sum(map(int, re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", rollup)))
+    return own + sum(memory_of_tree(int(child)) for child in children.split())

@@ -4,7 +4,6 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import psutil  # type: ignore[import-untyped]
@@ -12,7 +11,7 @@ import psutil  # type: ignore[import-untyped]
 from benchmarks.peers.child.gil import GilSampler
 from benchmarks.peers.child.memory import memory_of_tree
 from benchmarks.peers.child.storage import ColdCache, SlowReads
-from benchmarks.peers.job import BATCH_SIZE, Batch, Job, Measurement, RunError, Sample
+from benchmarks.peers.job import BATCH_SIZE, BUILD, Batch, Job, Measurement, RunError, Sample
 
 Start = Callable[..., Iterator[Batch]]
 
@@ -36,6 +35,7 @@ class _Consumer:
         self.first_batch_seconds = time.perf_counter() - self.began
         # Workers finish their batches together, so only whole turns of them are timed.
         self._turn = job.settings.get("num_workers") or 1
+        self._tree = [psutil.Process(), *psutil.Process().children(recursive=True)]
 
     def take_until(self, done: Callable[[], bool], at_least: int = 0) -> None:
         goal = self.taken + at_least
@@ -44,12 +44,14 @@ class _Consumer:
             self.taken += 1
 
     def time_until(self, done: Callable[[], bool]) -> Measurement:
-        tree = [psutil.Process(), *psutil.Process().children(recursive=True)]
-        taken, began, cpu = self.taken, time.perf_counter(), _cpu_seconds(tree)
+        taken, began, cpu = self.taken, time.perf_counter(), self._cpu_seconds()
         self.take_until(done, _LEAST_BATCHES)
         seconds = time.perf_counter() - began
         images = (self.taken - taken) * BATCH_SIZE
-        return Measurement(images, seconds, _cpu_seconds(tree) - cpu, self.first_batch_seconds)
+        return Measurement(images, seconds, self._cpu_seconds() - cpu, self.first_batch_seconds)
+
+    def _cpu_seconds(self) -> float:
+        return float(sum(times.user + times.system for times in map(psutil.Process.cpu_times, self._tree)))
 
 
 def measure(job: Job, start: Start) -> Measurement:
@@ -68,7 +70,8 @@ def _steady(job: Job, start: Start) -> tuple[Measurement, Batch]:
     # The consumer never rests, so after this no finished batch is left waiting in a queue.
     consumer.take_until(_after(job.warm_up - consumer.first_batch_seconds), at_least=1)
     if job.method == "gil":
-        sampler = GilSampler(job.seconds)
+        name = "-".join(["gil-profile", *(f"{key}-{value}" for key, value in job.settings.items())])
+        sampler = GilSampler(job.seconds, BUILD / f"{name}.txt")
         measurement = consumer.time_until(sampler.finished)
         measurement.details = sampler.share_per_image(measurement.images / measurement.seconds)
     else:
@@ -94,10 +97,6 @@ def _one_pass(job: Job, start: Start) -> tuple[Measurement, Batch]:
 def _after(seconds: float) -> Callable[[], bool]:
     end = time.perf_counter() + seconds
     return lambda: time.perf_counter() >= end
-
-
-def _cpu_seconds(tree: list[Any]) -> float:
-    return float(sum(times.user + times.system for times in (process.cpu_times() for process in tree)))
 
 
 def _sample(batch: Batch, size: int) -> list[Sample]:
