@@ -262,9 +262,9 @@ def _pictures(
     for argument, value in (("extra_images", extra_images), ("keep", keep)):
         if not isinstance(value, Mapping) or not all(isinstance(key, str) and key for key in value):
             raise _checks.wrong(argument, "a dict whose keys are feature names", value)
-    schema = Schema(image=None if image is None else "image", extra_images=tuple(extra_images), keep=tuple(keep))
-    taken = {"image_name", *(f"{key}/shape" for key in schema.image_keys)}
-    if clashes := sorted(taken & {*extra_images, *keep}):
+    schema = Schema(image=None if image is None else "image", extra_images=tuple(extra_images))
+    taken = {"image", "caption", "image_name", *(f"{key}/shape" for key in schema.image_keys)}
+    if clashes := sorted(taken & {*extra_images, *keep} | extra_images.keys() & keep.keys()):
         raise ConfigError(f"The writer stores {clashes[0]!r} itself. Choose another name for that feature.")
     return {} if image is None else {"image": image, **extra_images}
 

@@ -11,9 +11,19 @@ from torch_i1.cli._frame import dispatch
 __all__ = ["main"]
 
 _COMMANDS = {
+    "pack": "write a dataset from pictures and captions, or from WebDataset tars",
+    "info": "say what a dataset holds, reading little of it",
+    "preview": "draw a contact sheet of what the loader yields",
+    "verify": "check every record, list all faults, and copy what is sound",
+    "index": "build the offset index ahead of a job",
+    "bench": "time the loader here, and find the setting to use",
+    "export": "write a dataset's pictures and captions as files",
     "check-tokens": "find token ids outside the embedding table, and captions that get cut",
 }
-_EXAMPLE = "torch-i1 check-tokens --config train.yaml --samples 1000"
+_EXAMPLE = """
+torch-i1 pack photos data/photos
+torch-i1 preview data/photos -o sheet.html
+"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,12 +1,15 @@
 """What commands print. Users' text passes through here, so that it cannot steer the terminal."""
 
+import json
 import re
 import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
     from tqdm import tqdm
 
+_JSON_VERSION = 1
 # Control characters, line separators, overrides of the writing direction, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -27,6 +30,29 @@ def say(*lines: object) -> None:
         sys.stdout.write(text)
 
 
+def say_json(**fields: object) -> None:
+    print(json.dumps({"version": _JSON_VERSION, **fields}, indent=1))
+
+
+def table(rows: Iterable[tuple[str, object]], indent: int = 2) -> list[str]:
+    """Lines with their values in one column. Rows whose value is None are left out."""
+    shown = [(printable(label), value) for label, value in rows if value is not None]
+    width = max((len(label) for label, _ in shown), default=0)
+    return [f"{' ' * indent}{label:{width}}  {value}".rstrip() for label, value in shown]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def byte_size(count: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB", "TB"):
+        if count < 999.5 or unit == "TB":
+            break
+        count /= 1000
+    return f"{count:.{0 if unit == 'bytes' or count >= 99.95 else 1}f} {unit}"
+
+
 def complain(message: object) -> None:
     """Print a message, which may have several lines, on stderr."""
     print(*map(printable, str(message).split("\n")), sep="\n", file=sys.stderr)
@@ -38,3 +64,7 @@ def progress(description: str, total: float | None = None, **options: Any) -> "t
 
     options = {"leave": False, "dynamic_ncols": True, **options}
     return tqdm(desc=printable(description), total=total, file=sys.stderr, disable=None, **options)
+
+
+def byte_progress(description: str, total: int) -> "tqdm[NoReturn]":
+    return progress(description, total, unit="B", unit_scale=True)

@@ -11,7 +11,10 @@ from torch_i1.errors import ConfigError
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[TextIO]:
-    """A text file that replaces ``path`` once it is whole. Enter it early: a bad path fails at once."""
+    """A text file that replaces ``path`` once it is whole. Enter it early: a bad path fails at once.
+
+    Its ``buffer`` takes bytes.
+    """
     target = Path(path).expanduser()
     # A device or a pipe, such as /dev/stdout, is written to and never replaced.
     direct = target.exists() and not target.is_file()

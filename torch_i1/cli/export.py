@@ -1,0 +1,46 @@
+"""Write a dataset's pictures as files, and its captions, names and other features in a metadata.jsonl.
+
+That is a Hugging Face image folder, and `torch-i1 pack OUT DATASET --size none` takes it back.
+The status is 1 if damaged records had to be left out; each is listed.
+"""
+
+import argparse
+import itertools
+from dataclasses import asdict
+
+from torch_i1.cli._arguments import add_json, add_source, source_of, whole
+from torch_i1.cli._console import byte_progress, counted, say, say_json
+
+EXAMPLE = """
+torch-i1 export data/pexels pictures
+torch-i1 export zlab-princeton/i1-gptedit-tfrecord first-100 --limit 100
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_source(parser)
+    parser.add_argument("out", metavar="OUT", help="a new or empty local folder")
+    parser.add_argument("--limit", type=whole(1), metavar="N", help="stop after the first N records")
+    add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from torch_i1.packing.export import export
+    from torch_i1.packing.stored import read_stored
+
+    source = source_of(args)
+    source.refuse_slice()
+    listings = [source.list(part) for part in source.parts]
+    with byte_progress("Exporting", sum(shard.size for listing in listings for shard in listing.shards)) as bar:
+        outcome = export(
+            itertools.chain.from_iterable(read_stored(source, listing, bar.update) for listing in listings),
+            args.out,
+            limit=args.limit,
+            on_problem=lambda problem: None if args.json else say(f"Left out {problem}"),
+        )
+    if args.json:
+        say_json(folder=args.out, **asdict(outcome))
+    else:
+        left_out = f" Left out: {len(outcome.problems):,}, listed above." if outcome.problems else ""
+        say(f"Wrote {counted(outcome.records, 'record')} to {args.out}.{left_out}")
+    return int(bool(outcome.problems))

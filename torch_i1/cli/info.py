@@ -1,0 +1,97 @@
+"""Say what a dataset holds: its shards, records and bytes, and its features as seen in a sample.
+
+Of a remote source it reads only the listing, the metadata and the sampled records.
+The status is 1 if shards are missing or the sample met damage. Only `verify` checks everything.
+"""
+
+import argparse
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from torch_i1.cli._arguments import add_json, add_source, source_of, whole
+from torch_i1.cli._console import byte_size, counted, progress, say, say_json, table
+
+if TYPE_CHECKING:
+    from torch_i1.inspecting.summary import FeatureSummary, Spread, Summary
+
+EXAMPLE = """
+torch-i1 info data/pexels
+torch-i1 info zlab-princeton/i1-gptedit-tfrecord --json
+"""
+_SIZES_SHOWN = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_source(parser)
+    parser.add_argument("--samples", type=whole(1), default=32, metavar="N", help="records to look at (default: 32)")
+    add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from torch_i1.inspecting.summary import summarize
+
+    source, summaries = source_of(args), []
+    for part in source.parts:
+        listing = source.list(part)
+        with progress("Sampling", args.samples, unit="record") as bar:
+            summaries.append(summarize(source, listing, args.samples, bar.update))
+        if not args.json:
+            say(*[""][: len(summaries) - 1], *_lines(summaries[-1]))
+    if args.json:
+        say_json(sources=[asdict(summary) for summary in summaries])
+    return int(any(summary.problems or summary.missing_shards for summary in summaries))
+
+
+def _lines(summary: "Summary") -> list[str]:
+    missing = f", and {len(summary.missing_shards):,} missing" if summary.missing_shards else ""
+    kinds = summary.compression
+    rows = [
+        ("revision", summary.revision),
+        ("shards", f"{summary.shards:,}{missing}"),
+        ("records", _records(summary)),
+        ("bytes", f"{summary.bytes:,} ({byte_size(summary.bytes)})"),
+        ("compression", ", ".join(kind if len(kinds) == 1 else f"{kind} ({n:,})" for kind, n in kinds.items())),
+        ("load with", summary.schema_code and f"schema={summary.schema_code}"),
+    ]
+    features = [(name, _feature(feature, summary.sampled)) for name, feature in summary.features.items()]
+    return [
+        summary.source,
+        *table(rows),
+        f"  features, in a sample of {counted(summary.sampled, 'record')}:",
+        *table(features, indent=4),
+        *(f"  problem: {problem}" for problem in summary.problems),
+        *(["  `torch-i1 verify` lists all faults."] if summary.problems or missing else []),
+    ]
+
+
+def _records(summary: "Summary") -> str:
+    if summary.records is None:
+        return "not known without reading them all; `torch-i1 verify` counts them"
+    if summary.records_from == "estimate":
+        return f"about {summary.records:,}, estimated from the sample"
+    return f"{summary.records:,}{', says dataset_info.json' if summary.records_from == 'metadata' else ''}"
+
+
+def _feature(feature: "FeatureSummary", sampled: int) -> str:
+    parts = []
+    if feature.sizes:
+        shown = [f"{size.format} {size.width} x {size.height}" for size in feature.sizes[:_SIZES_SHOWN]]
+        if len(feature.sizes) > 1:
+            shown = [f"{text} ({size.count})" for text, size in zip(shown, feature.sizes, strict=False)]
+        others = len(feature.sizes) - len(shown)
+        parts.append(", ".join(shown) + (f" and {counted(others, 'other size')}" if others else ""))
+    if feature.values and (feature.values.min, feature.values.max) != (1, 1):
+        parts.append(f"{_spread(feature.values, 'values')} a record")
+    if feature.lengths and feature.type == "text":
+        parts.append(_spread(feature.lengths, "characters"))
+    elif feature.lengths:
+        parts.append(f"median {byte_size(feature.lengths.median)}")
+    if feature.records < sampled:
+        parts.append(f"in only {feature.records:,} of the records")
+    return f"{feature.type:7}  {'; '.join(parts)}"
+
+
+def _spread(spread: "Spread", unit: str) -> str:
+    if spread.min == spread.max:
+        return f"{spread.min:,} {unit}"
+    return f"{spread.min:,} to {spread.max:,} {unit}" + (f" (median {spread.median:,})" if unit != "values" else "")

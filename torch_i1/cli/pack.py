@@ -1,0 +1,88 @@
+"""Write a dataset in i1's layout. An INPUT is any of these:
+
+  a folder of pictures, with captions in .txt files of the same name, one a line
+  a folder with a metadata.csv or metadata.jsonl (file_name, caption, and *_file_name for pairs), or that table
+  WebDataset tars: a folder, glob, range or URL
+  another dataset, to make a smaller size of it
+
+OUT gets a whole dataset or none. The status is 1 if anything had to be left out; each such thing is listed.
+"""
+
+import argparse
+from dataclasses import asdict
+from typing import Any
+
+from torch_i1.cli._arguments import access_settings, add_access, add_json, add_size, add_threads, whole
+from torch_i1.cli._console import byte_size, counted, progress, say, say_json
+from torch_i1.errors import I1Error
+
+EXAMPLE = """
+torch-i1 pack photos data/photos
+torch-i1 pack 'tars/{00000..00099}.tar' data/web --size 512 --shards 256
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="+", metavar="INPUT")
+    parser.add_argument("out", metavar="OUT", help="a local folder")
+    add_size(parser, default=(256, 256))
+    parser.add_argument("--no-crop", action="store_true", help="resize, but keep each picture's aspect ratio")
+    parser.add_argument("--shards", type=whole(1), metavar="N", help="(default: one for every 256 MiB)")
+    parser.add_argument("--split", default="train", metavar="NAME", help="the split's name (default: train)")
+    parser.add_argument("--overwrite", action="store_true", help="replace a dataset that is in OUT")
+    add_threads(parser)
+    add_json(parser)
+    group = parser.add_argument_group("input")
+    many: dict[str, Any] = {"action": "append", "default": [], "metavar": "NAME"}
+    group.add_argument("--image-column", help="the column with the picture; repeat it for pairs", **many)
+    group.add_argument("--caption-column", help="the column with the captions; may be repeated", **many)
+    group.add_argument("--whole-txt", action="store_true", help="take each .txt file as one caption")
+    add_access(group)
+
+
+def run(args: argparse.Namespace) -> int:
+    from torch_i1.inspecting.parallel import default_threads
+    from torch_i1.inspecting.source import Source
+    from torch_i1.packing.inputs import Inputs
+    from torch_i1.packing.items import Choices
+    from torch_i1.packing.pack import pack
+    from torch_i1.packing.staging import output_folder
+    from torch_i1.tfrecord.tfds import is_shard_name
+    from torch_i1.writer import DatasetWriter
+
+    source = Source(access_settings(args, {}))
+    choices = Choices(image_columns=args.image_column, caption_columns=args.caption_column, whole_txt=args.whole_txt)
+    with DatasetWriter(
+        args.out,
+        size=args.size,
+        crop=not args.no_crop,
+        shards=args.shards,
+        split=args.split,
+        overwrite=args.overwrite,
+        max_pixels=source.max_pixels,
+    ) as writer:
+        inputs = Inputs(args.inputs, source, choices, args.out)
+        with progress("Packing", inputs.total, unit="record") as bar:
+            outcome = pack(
+                inputs,
+                writer,
+                threads=args.threads or default_threads(),
+                on_problem=lambda problem: None if args.json else say(f"Left out {problem}"),
+                advance=bar.update,
+            )
+        if not outcome.records:
+            if args.json:
+                say_json(folder=None, shards=0, bytes=0, **asdict(outcome))
+            raise I1Error(f"Nothing in the input could be used, so {args.out} was not written.")
+    sizes = [path.stat().st_size for path in output_folder(args.out).iterdir() if is_shard_name(path.name)]
+    if args.json:
+        say_json(folder=args.out, shards=len(sizes), bytes=sum(sizes), **asdict(outcome))
+        return int(bool(outcome.problems))
+    left_out = f" Left out: {len(outcome.problems):,}, listed above." if outcome.problems else ""
+    shards = f"{counted(len(sizes), 'shard')}, {byte_size(sum(sizes))}"
+    say(f"Wrote {counted(outcome.records, 'record')} to {args.out}: {shards}.{left_out}")
+    if outcome.without_caption:
+        say(f"No caption was found for {outcome.without_caption:,} of them.")
+    if outcome.extra_images:
+        say(f"Load the further images with schema=Schema(extra_images={tuple(outcome.extra_images)!r}).")
+    return int(bool(outcome.problems))

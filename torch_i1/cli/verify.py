@@ -1,0 +1,94 @@
+"""Check both checksums of every record, and the counts against the metadata. List every fault.
+
+The status is 0 if all is sound and 1 if there are faults, even once --repair has left them out of its copy.
+"""
+
+import argparse
+import contextlib
+import threading
+from dataclasses import asdict
+from functools import partial
+from typing import TYPE_CHECKING
+
+from torch_i1.cli._arguments import add_json, add_source, add_threads, source_of
+from torch_i1.cli._console import byte_progress, byte_size, counted, say, say_json
+from torch_i1.errors import ConfigError, I1Error
+
+if TYPE_CHECKING:
+    from torch_i1.inspecting.verify import Verdict
+
+EXAMPLE = """
+torch-i1 verify data/pexels
+torch-i1 verify data/pexels --decode --repair data/pexels-repaired
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_source(parser)
+    parser.add_argument("--decode", action="store_true", help="also parse each record and decode its images")
+    parser.add_argument("--repair", metavar="OUT", help="write a copy with every sound record into this folder")
+    parser.add_argument("--overwrite", action="store_true", help="replace a dataset that is in OUT")
+    add_threads(parser)
+    add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from torch_i1.inspecting.parallel import default_threads
+    from torch_i1.inspecting.verify import Listed, Verifier
+
+    source = source_of(args)
+    if args.repair is not None and len(source.parts) > 1:
+        raise ConfigError("--repair writes one dataset, and this is a mixture. Repair each of its sources alone.")
+    parts = [Listed.of(source, part) for part in source.parts]
+    verdicts, writer, lock = [], None, threading.Lock()
+    with contextlib.ExitStack() as stack:
+        if args.repair is not None:
+            from torch_i1.packing.repair import open_copy
+
+            writer = stack.enter_context(open_copy(source, parts[0].listing, args.repair, overwrite=args.overwrite))
+        total = sum(shard.size for part in parts for shard in part.listing.shards)
+        bar = stack.enter_context(byte_progress("Verifying", total))
+
+        def advance(count: int) -> None:
+            with lock:
+                bar.update(count)
+
+        for part in parts:
+            decode = None
+            if args.decode:
+                from torch_i1.inspecting.decode_check import decode_record
+                from torch_i1.inspecting.roles import find_schema
+
+                decode = partial(decode_record, find_schema(source, [part.listing]), source.max_pixels)
+            verifier = Verifier(
+                source=source,
+                threads=args.threads or default_threads(),
+                on_fault=lambda fault: None if args.json else say(fault.message),
+                advance=advance,
+                decode=decode,
+                keep=writer.write_encoded if writer else None,
+            )
+            verdicts.append(verifier.run(part))
+            if not args.json:
+                say(_summary(verdicts[-1], decoded=args.decode))
+        if writer and not writer.num_records:
+            raise I1Error(f"There is no sound record, so {args.repair} was not written.")
+    sound = not any(verdict.faults for verdict in verdicts)
+    if args.json:
+        repaired = writer and {"folder": args.repair, "records": writer.num_records}
+        say_json(sound=sound, decoded=args.decode, sources=[asdict(verdict) for verdict in verdicts], repaired=repaired)
+    elif writer:
+        say(f"Wrote {counted(writer.num_records, 'record')} to {args.repair}.")
+    elif not sound:
+        say("Download those shards again, or keep every sound record with --repair OUT.")
+    return int(not sound)
+
+
+def _summary(verdict: "Verdict", *, decoded: bool) -> str:
+    declared = verdict.declared_records
+    of = f" of {declared:,} declared" if declared not in (None, verdict.records) else ""
+    return (
+        f"{verdict.source}: {counted(len(verdict.faults), 'fault') if verdict.faults else 'no faults'}. "
+        f"{counted(verdict.records, 'sound record')}{of} in {counted(verdict.shards, 'shard')}, "
+        f"{byte_size(verdict.bytes)}. Images were {'' if decoded else 'not '}decoded."
+    )

@@ -1,0 +1,166 @@
+"""What ``bench`` measures: the real loader, and its reading and its decoding each alone."""
+
+import itertools
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from torch_i1.errors import SourceError
+from torch_i1.image import decoder_name
+from torch_i1.loader import I1Loader
+from torch_i1.pipes import FsspecOpener, PoolShuffler, RecordSplitter
+from torch_i1.pipes._context import Tally
+from torch_i1.pipes._place import automatic_threads
+from torch_i1.tfrecord.framing import FRAME_BYTES
+from torch_i1.tfrecord.writer import write_shard
+
+_COPY_BYTES, _COPY_RECORDS = 128 * 2**20, 1024
+# A difference this small is noise, and the setting with fewer processes and threads wins.
+_TIE = 0.07
+_MOST_WARM_UPS = 5
+
+
+@dataclass(frozen=True)
+class Setting:
+    num_workers: int
+    threads: int
+
+    @property
+    def code(self) -> str:
+        return f"I1Loader(I1Dataset(..., threads={self.threads}), num_workers={self.num_workers})"
+
+
+@dataclass(frozen=True)
+class Timing:
+    num_workers: int
+    threads: int
+    images_per_second: float
+    first_batch_seconds: float
+
+
+@dataclass(frozen=True)
+class Speeds:
+    cores: int
+    decoder: str
+    order: str
+    batch_size: int
+    bytes: int
+    local: bool
+    reading_records_per_second: float
+    reading_bytes_per_second: float
+    decoding_images_per_second: float
+    limit: Literal["reading", "decoding"]
+    timings: list[Timing]
+    best: Setting
+    skipped: int
+
+
+def settings_to_try(threads: Sequence[int] | None, workers: Sequence[int] | None) -> list[Setting]:
+    """Those with fewer processes come first. Workers share the cores among them, unless ``threads`` says."""
+    cores = automatic_threads()
+    alone = threads or sorted({1, max(1, cores // 4), max(1, cores // 2), cores})
+    counts = workers or [0, *(count for count in (2, 4, 8) if count <= max(2, cores))]
+    return [
+        Setting(count, each)
+        for count in sorted(set(counts))
+        for each in sorted(set(alone if count == 0 else threads or [max(1, cores // count)]))
+    ]
+
+
+def measure(
+    arguments: Mapping[str, Any], settings: Sequence[Setting], seconds: float, advance: Callable[[int], object]
+) -> Speeds:
+    """``arguments`` are the dataset's and the loader's. There are two steps more than there are settings."""
+    arguments = {"batch_size": 64, "on_error": "skip", **arguments, "repeat": True, "rank": 0, "world_size": 1}
+    arguments["batch_size"] = arguments["batch_size"] or 64
+    # Each run has its own seed, so that it does not find the records of the one before in the page cache.
+    seeds = itertools.count(int(time.time()))
+
+    def build(setting: Setting, **changes: Any) -> I1Loader:
+        return I1Loader.from_config({}, section=None, **{**arguments, **vars(setting), "seed": next(seeds), **changes})
+
+    blueprint = build(settings[0]).dataset._blueprint
+    planner = blueprint.planner((0, 1), tally=(tally := Tally()))
+    payloads: list[bytes] = []
+    with closing(PoolShuffler(RecordSplitter(FsspecOpener(planner)))) as chain:
+        reading = _Meter(lambda: tally.bytes, planner.order == "stream")
+        records_per_second = reading.rate((reading.weigh(chunk, payloads) for chunk in chain), seconds)
+    advance(1)
+    skipped = len(tally.skipped)
+
+    def time_loader(setting: Setting, **changes: Any) -> Timing:
+        nonlocal skipped
+        with build(setting, **changes) as loader:
+            meter = _Meter(
+                lambda: loader.stats().bytes, planner.order == "stream" and not changes, reading.record_bytes
+            )
+            rate = meter.rate((len(batch["name"]) for batch in loader), seconds)
+            skipped = max(skipped, loader.stats().skipped)
+        advance(1)
+        return Timing(setting.num_workers, setting.threads, round(rate, 1), round(meter.first_seconds, 2))
+
+    timings = [time_loader(setting) for setting in settings]
+    fastest = max(timing.images_per_second for timing in timings)
+    best = next(s for s, t in zip(settings, timings, strict=True) if t.images_per_second >= fastest * (1 - _TIE))
+    # The same chain on a local copy of a few records is everything but the reading.
+    with tempfile.TemporaryDirectory(prefix="torch_i1-bench-") as folder:
+        write_shard(shard := Path(folder, "copy.tfrecord"), payloads)
+        # Where reading limits, the best setting has few threads, and would understate what decoding can do.
+        all_cores = Setting(best.num_workers, max(best.threads, automatic_threads() // max(1, best.num_workers)))
+        decoding = time_loader(all_cores, source=shard, split="train", order="global", start=0, cache_dir=folder)
+    shards = [shard for listing in blueprint.lister.listings for shard in listing.shards]
+    return Speeds(
+        cores=automatic_threads(),
+        decoder=decoder_name(),
+        order=planner.order,
+        batch_size=arguments["batch_size"],
+        bytes=sum(shard.size for shard in shards),
+        local=all(shard.local for shard in shards),
+        reading_records_per_second=round(records_per_second, 1),
+        reading_bytes_per_second=round(records_per_second * reading.record_bytes),
+        decoding_images_per_second=decoding.images_per_second,
+        limit="reading" if records_per_second < decoding.images_per_second else "decoding",
+        timings=timings,
+        best=best,
+        skipped=skipped,
+    )
+
+
+class _Meter:
+    """Times a steady flow. The stream order starts with a full buffer, which would pass for speed."""
+
+    def __init__(self, fetched: Callable[[], int], buffered: bool, record_bytes: float = 0.0) -> None:
+        self._fetched, self._buffered = fetched, buffered
+        self._weighed = self._weight = 0
+        self.record_bytes = record_bytes
+        self.first_seconds = 0.0
+
+    def weigh(self, records: Sequence[Any], kept: list[bytes]) -> int:
+        """Learn the size of a record, and keep a copy of the first ones."""
+        for record in records:
+            self._weighed, self._weight = self._weighed + 1, self._weight + len(record.payload) + FRAME_BYTES
+            if not kept or (self._weight < _COPY_BYTES and len(kept) < _COPY_RECORDS):
+                kept.append(bytes(record.payload))
+        self.record_bytes = self._weight / max(1, self._weighed)
+        return len(records)
+
+    def rate(self, counts: Iterable[int], seconds: float) -> float:
+        began = time.perf_counter()
+        since, records, backlog = None, 0, None
+        for count in counts:
+            now = time.perf_counter()
+            records += count
+            if backlog is None:
+                self.first_seconds, began = now - began, now
+                backlog = self._fetched() / self.record_bytes if self._buffered and self.record_bytes else 0
+            if since is None:
+                # Batches that were prefetched during the start come at once, too.
+                if (records > backlog and now - began > seconds / 4) or now - began > _MOST_WARM_UPS * seconds:
+                    since, records = now, 0
+            elif now - since >= seconds:
+                return records / (now - since)
+        raise SourceError("The source has no records to time.")
