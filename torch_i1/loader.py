@@ -1,10 +1,9 @@
 """``I1Loader``: batches on the training device, and a state that says which of them have been received."""
 
-import logging
 import multiprocessing
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from multiprocessing.context import BaseContext
 from typing import Any, Self
 
@@ -13,6 +12,9 @@ import torch.distributed as dist
 
 from torch_i1 import _checks
 from torch_i1._running.blueprint import Blueprint
+from torch_i1._running.checkpointers import states_for_checkpointer
+from torch_i1._running.lightning import Fetch, Fit, FitIterator, is_measuring
+from torch_i1._running.misuse import warn_once
 from torch_i1._running.run import Counters, Run
 from torch_i1._running.workers import WorkerFeed
 from torch_i1.align import Align
@@ -32,13 +34,12 @@ from torch_i1.stats import Stats
 
 __all__ = ["I1Loader"]
 
-_log = logging.getLogger("torch_i1")
-
 
 class I1Loader:
     """The recommended way to iterate over an ``I1Dataset``.
 
-    Each ``for`` loop over a finite dataset is the next pass. Over an endless one, it carries on.
+    Each ``for`` loop over a finite dataset is the next pass. Over an endless one, it carries on. Under Lightning's
+    ``Trainer``, a batch counts once it has been trained on, and each validation gives the same batches.
 
     Args:
         dataset: Its ``batch_size`` makes the batches.
@@ -95,10 +96,61 @@ class I1Loader:
         return build_loader(cls, config, section=section, overrides=overrides, **arguments)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        fetch = Fetch.find()
+        if fetch is None:
+            return self._begin()
+        if not fetch.training:
+            # Validation scores compare only if they come from the same batches.
+            if fetch.is_of(self) and not self._loaded and not (self._run and self._run.fit):
+                self._forget_place()
+            return self._begin()
+        if fetch.is_of(self):
+            return self._begin_under_lightning(Fit(fetch, self))
+        warn_once(
+            "Lightning was given a wrapper around an I1Loader, so its checkpoints may miss the loader's place, or be "
+            "one batch ahead of it. Give it the I1Loader itself, and change batches in on_after_batch_transfer()."
+        )
+        return self._begin()
+
+    def _begin_under_lightning(self, fit: Fit) -> FitIterator:
+        settings, layout = self.dataset._settings, self._layout()
+        is_new = not self._loaded and not self._counters.records
+        if is_new and not settings.repeat and fit.epoch > self.dataset._epoch.get():
+            self._forget_place()
+            self._state = self._ledger.fresh_state(fit.epoch, settings.start, layout)
+        if is_new and settings.repeat and not (settings.start or self.dataset._epoch.times_set):
+            fit.warn_if_starting_over()
+        return FitIterator(fit, self._begin(fit), partial(self._renew_under_lightning, fit))
+
+    def _renew_under_lightning(self, fit: Fit) -> Run | None:
+        if self._run is None or self._run.fit is not fit or self._run.used_any:
+            return None
+        settings = self.dataset._settings
+        # Raised from iter(), this would be buried under an error of Lightning's own.
+        if settings.remainder == "uneven" and not settings.repeat and self._layout().world_size > 1:
+            fit.refuse_uneven_epochs()
+        stale = self.dataset._epoch.times_set != self._epochs_seen
+        if (state := fit.take_skipped_state()) is not None:
+            try:
+                self._adopt([state], strict=True)
+                stale = True
+            except StateError:
+                # Between two epochs finite data may change: there is no place in them to lose.
+                if settings.repeat or fit.restarting:
+                    raise
+        return self._begin(fit) if stale else None
+
+    def _forget_place(self) -> None:
+        self.close()
+        self._run = self._state = None
+
+    def _begin(self, fit: Fit | None = None) -> Run:
         self.close()
         layout = self._layout()
         self.dataset._settings.check_world_size(layout.world_size)
         state = self._ledger.adopt([self._next_state(layout)], layout)
+        if fit and self._loaded and isinstance(self._ledger, GlobalOrder) and not self._ledger.recipe.repeat:
+            fit.warn_if_cut_short(state["position"], self._ledger.batch_size * layout.world_size)
         self._epochs_seen = self.dataset._epoch.times_set
         self._run = Run(
             self._assembly,
@@ -108,13 +160,14 @@ class I1Loader:
             self._counters,
             resumed=self._loaded,
             by_sample=self._by_sample,
+            fit=fit,
         )
         return self._run
 
     def __len__(self) -> int:
         """The batches that this rank gets in a pass. After ``load_state_dict`` it still counts a whole pass."""
         at_start = not self._loaded and self._state is None and not (self._run and self._run.finished)
-        return len(self.dataset) if at_start else self.dataset._count_steps(0, 0)
+        return len(self.dataset) if at_start and not is_measuring() else self.dataset._count_steps(0, 0)
 
     def __bool__(self) -> bool:
         return True
@@ -125,13 +178,19 @@ class I1Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """What the training loop has received, in a few plain values. Prefetched batches do not count."""
+        own = self._own_state()
+        if self.dataset._settings.order == "stream" and (states := states_for_checkpointer(own)):
+            return self._ledger.combine(states, self._layout())
+        return own
+
+    def _own_state(self) -> State:
         if self._run is not None and not self._run.finished:
             return self._run.state()
         return dict(self._next_state(self._layout()))
 
     def gather_state(self) -> dict[str, Any]:
         """One state for the whole job, valid on any later number of ranks. All ranks must call this together."""
-        states: list[Any] = [self.state_dict()]
+        states: list[Any] = [self._own_state()]
         if (group := process_group_rank()) is not None:
             own, states = states[0], [None] * group[1]
             dist.all_gather_object(states, own)
@@ -145,10 +204,13 @@ class I1Loader:
         states: Sequence[Any] = state if isinstance(state, list | tuple) else [state]
         if not states:
             raise StateError("The list of states is empty. Pass one from each rank.")
-        adopted = self._ledger.adopt(states, self._layout(), strict=_checks.flag("strict", strict))
+        self._adopt(states, strict=_checks.flag("strict", strict))
+        self._epochs_seen = self.dataset._epoch.times_set
+
+    def _adopt(self, states: Sequence[Any], *, strict: bool) -> None:
+        adopted = self._ledger.adopt(states, self._layout(), strict=strict)
         self.close()
         self._run, self._state, self._loaded = None, adopted, True
-        self._epochs_seen = self.dataset._epoch.times_set
 
     def stats(self) -> Stats:
         tally = self._counters.tally
@@ -185,8 +247,8 @@ class I1Loader:
         settings, run = self.dataset._settings, self._run
         if run is not None:
             self._run, self._state = None, run.state()
-            self._loaded = self._loaded and not (run.received_any or run.finished)
-            if run.received_any and not (run.finished or run.failed or settings.repeat):
+            self._loaded = self._loaded and not (run.used_any or run.finished)
+            if run.used_any and not (run.finished or run.failed or settings.repeat):
                 self._state = self._ledger.next_pass(self._state, layout)
         epoch = self.dataset._epoch
         if self._state is None:

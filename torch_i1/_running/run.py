@@ -3,10 +3,12 @@
 import os
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from torch_i1._running.blueprint import close_abandoned, order_state
+from torch_i1._running.lightning import Fit
 from torch_i1.errors import ConfigError
 from torch_i1.order.global_order import GlobalOrder
 from torch_i1.order.recipe import Layout, State
@@ -37,32 +39,50 @@ class Run(Iterator[Columns]):
         *,
         resumed: bool,
         by_sample: bool,
+        fit: Fit | None = None,
     ) -> None:
         self._build, self._ledger, self._layout, self._counters = build, ledger, layout, counters
-        self._by_sample = by_sample
+        self._by_sample, self.fit = by_sample, fit
         # On several ranks, one with nothing left of a pass must wait for the others to end theirs.
         self._may_skip_empty_pass = resumed and layout.world_size == 1
-        self.received_any = self.finished = self.failed = False
+        self._received = 0
+        self._exhausted = self.failed = False
         self._ending: BaseException | None = None
         self._begin(state)
 
     def _begin(self, state: State) -> None:
         self._first_state = state
-        self._latest: State | None = None
+        # The states after the last few batches: Lightning may be training on one and holding the next.
+        self._recent: deque[State] = deque(maxlen=3)
         self._chain = self._build(self._layout, state)
         self._finalizer = weakref.finalize(self, close_abandoned, self._chain, os.getpid())
         self._finalizer.atexit = False
 
+    def _untrained(self) -> int:
+        return 0 if self.fit is None else min(self._received, self.fit.untrained(exhausted=self._exhausted))
+
+    @property
+    def used_any(self) -> bool:
+        return self._received > self._untrained()
+
+    @property
+    def finished(self) -> bool:
+        """Whether the training loop is done with this pass."""
+        if self._exhausted and not self._untrained():
+            return True
+        return self.fit is not None and not self._ledger.recipe.repeat and self.used_any and self.fit.epoch_is_over()
+
     def state(self) -> State:
         """Where the training loop has got to."""
         state = self._first_state
-        if (latest := self._latest) is not None:
+        if self.used_any:
+            latest = self._recent[-1 - self._untrained()]
             reports, last = (latest["reports"], latest["last"]) if "reports" in latest else ({0: latest}, 0)
             state = self._ledger.merge(state, reports, last)
         return self._ledger.next_pass(state, self._layout) if self.finished else state
 
     def __next__(self) -> Columns:
-        if self.finished:
+        if self._exhausted:
             raise StopIteration
         if self._ending is not None:
             raise self._ending
@@ -70,7 +90,7 @@ class Run(Iterator[Columns]):
         try:
             batch = self._next_batch()
         except StopIteration:
-            self.finished = True
+            self._exhausted = True
             self.close()
             raise
         except BaseException as error:
@@ -79,14 +99,14 @@ class Run(Iterator[Columns]):
             raise
         finally:
             self._counters.wait_seconds += time.perf_counter() - began
-        self._latest = order_state(self._chain.state_dict())
-        self.received_any = True
+        self._recent.append(order_state(self._chain.state_dict()))
+        self._received += 1
         self._counters.records += count_rows(batch)
         return sample_at(batch, 0) if self._by_sample else batch
 
     def _next_batch(self) -> Columns:
         batch: Columns | None = next(self._chain, None)
-        if batch is None and self._may_skip_empty_pass and not self.received_any:
+        if batch is None and self._may_skip_empty_pass and not self._received:
             # The state was saved after the pass's last batch, before anyone could know that it was the last.
             self._may_skip_empty_pass = False
             self._finalizer()
