@@ -1,6 +1,5 @@
 """ToDevice. The meta device stands for any that is neither the CPU nor CUDA."""
 
-import itertools
 from collections import namedtuple
 
 import pytest
@@ -23,8 +22,9 @@ def device(request):
     return request.getfixturevalue("cuda") if request.param == "cuda" else torch.device(request.param)
 
 
-def numbered(count, side=4):
-    return IterableWrapper([{"image": torch.full((4, 3, side, side), n, dtype=torch.uint8)} for n in range(count)])
+def numbered(count, side=4, first=0):
+    images = (torch.full((4, 3, side, side), first + n, dtype=torch.uint8) for n in range(count))
+    return IterableWrapper([{"image": image} for image in images])
 
 
 def assert_arrived(found, expected, device):
@@ -84,22 +84,21 @@ def test_bad_arguments_are_named(options, message):
 
 @pytest.mark.gpu
 def test_the_trainers_stream_waits_for_a_slow_copy_and_the_host_does_not(cuda):
-    pipe = ToDevice(numbered(8, side=512), cuda, dtype=torch.float32)
-    # Growing an allocator may wait for the device.
-    for _ in range(2):
-        pipe.reset()
-        kept = [batch["image"] for batch in pipe]
-        del kept
-    torch.cuda.synchronize()
-    pipe.reset()
-    next(pipe)
-    with torch.cuda.stream(pipe._stream):
-        torch.cuda._sleep(STALL_CYCLES)
-    stalled = pipe._stream.record_event()
-    with no_sync():
-        images = [batch["image"] for batch in itertools.islice(pipe, 2)]
-    assert not stalled.query()
-    assert [round((float(image.max()) + 1) * 127.5) for image in images] == [1, 2]
+    def receive(first):
+        pipe = ToDevice(numbered(4, side=512, first=first), cuda, dtype=torch.float32)
+        next(pipe)
+        with torch.cuda.stream(pipe._stream):
+            torch.cuda._sleep(STALL_CYCLES)
+        stalled = pipe._stream.record_event()
+        with no_sync():
+            images = [batch["image"] for batch in pipe]
+        host_waited = stalled.query()
+        return host_waited, [round((float(image.max()) + 1) * 127.5) for image in images]
+
+    # Growing the allocators may wait for the device. What these rounds leave in memory is not the answer.
+    receive(10)
+    receive(20)
+    assert receive(30) == (False, [31, 32, 33])
 
 
 @pytest.mark.gpu
