@@ -24,11 +24,13 @@ if TYPE_CHECKING:
     from torch_i1.stream import I1Stream
     from torch_i1.text.tokenize import Tokenize
     from torch_i1.tfrecord.schema import Schema
+    from torch_i1.writer import DatasetWriter
 
 __all__ = [
     "Align",
     "ConfigError",
     "CorruptRecordError",
+    "DatasetWriter",
     "I1Dataset",
     "I1Error",
     "I1Loader",
@@ -48,6 +50,7 @@ __all__ = [
 # Imported on first use: torch alone takes longer to import than the command line may take to answer.
 _HOMES = {
     "Align": "align",
+    "DatasetWriter": "writer",
     "I1Dataset": "dataset",
     "I1Loader": "loader",
     "I1Stream": "stream",

@@ -11,7 +11,7 @@ from torch_i1 import _checks
 from torch_i1._running.blueprint import Blueprint
 from torch_i1._running.counting import count_records
 from torch_i1._running.iterator import DatasetIterator
-from torch_i1._running.misuse import refuse_second_sharding
+from torch_i1._running.misuse import check_trainer
 from torch_i1._running.shared_epoch import SharedEpoch
 from torch_i1.errors import ConfigError
 from torch_i1.order.global_order import GlobalOrder, Remainder
@@ -158,7 +158,7 @@ class I1Dataset(IterableDataset[dict[str, Any]]):
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         layout = self._layout()
-        refuse_second_sharding(layout.world_size)
+        check_trainer(layout.world_size, epoch_was_set=self._epoch.times_set > 0)
         return DatasetIterator(self._blueprint, layout, self._epoch.get())
 
     def __len__(self) -> int:
@@ -202,5 +202,5 @@ class I1Dataset(IterableDataset[dict[str, Any]]):
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker has no process group, so it is told what this process knows.
         rank = process_group_rank() or self._parents_rank
-        refuse_second_sharding((self._rank or rank or (0, 1))[1])
+        check_trainer((self._rank or rank or (0, 1))[1], epoch_was_set=self._epoch.times_set > 0)
         return vars(self) | {"_parents_rank": rank}

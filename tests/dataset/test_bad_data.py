@@ -18,6 +18,7 @@ from tests.support.data import (
     shards_in,
     write_records,
 )
+from tests.support.jobs import raises_through_workers
 from torch_i1 import (
     ConfigError,
     CorruptRecordError,
@@ -75,12 +76,11 @@ def test_an_error_names_the_shard_the_byte_and_the_remedy_from_any_thread_or_wor
     _, where = damaged(tmp_path, fault)
     kind, what = FAULTS[fault]
     for loader in loaders(tmp_path, order=order):
-        with pytest.raises(kind, match=f'(?s){re.escape(where)}: .*{what}.*on_error="skip"') as caught:
+        with raises_through_workers(kind, f'(?s){re.escape(where)}: .*{what}.*on_error="skip"') as caught:
             list(loader)
         assert isinstance(caught.value, I1Error)
         if isinstance(loader, I1Loader):
             assert str(caught.value).startswith(where)
-        caught.value.__traceback__ = None  # It holds the DataLoader's workers.
 
 
 def test_an_error_is_final_and_is_not_followed_by_a_quiet_end(tmp_path):
@@ -206,7 +206,9 @@ def test_errors_in_the_users_functions_are_never_skipped_or_taken_for_the_end(tm
 
     dataset = I1Dataset(make_dataset(tmp_path, [4]), size=8, batch_size=2, on_error="skip", **{argument: fail})
     for loader in (dataset, I1Loader(dataset), I1Loader(dataset, num_workers=1)):
-        with pytest.raises(ValueError if isinstance(error, ValueError) else RuntimeError, match=r"mine|StopIteration"):
+        with raises_through_workers(
+            ValueError if isinstance(error, ValueError) else RuntimeError, "mine|StopIteration"
+        ):
             list(loader)
 
 

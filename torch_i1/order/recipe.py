@@ -101,7 +101,7 @@ class Recipe:
 
 
 def _checked(state: object) -> Mapping[str, Any]:
-    if not isinstance(state, Mapping) or "version" not in state or state.get("order") not in _OWN_KEYS:
+    if not isinstance(state, Mapping) or "version" not in state or str(state.get("order")) not in _OWN_KEYS:
         raise StateError(f"This is not a torch_i1 state: {state!r:.80}. Pass what state_dict() returned.")
     if state["version"] != STATE_VERSION:
         raise StateError(
@@ -116,4 +116,6 @@ def _checked(state: object) -> Mapping[str, Any]:
     counters = [state["epoch"], state.get("position", 0), *state["weights"], *columns[-1]]
     if not all(isinstance(counter, int) and counter >= 0 for counter in counters):
         raise StateError("The state is damaged: a counter is not a whole number. Use an earlier checkpoint.")
+    if not all(isinstance(name, str) for name in [*state["sources"], *state["revisions"]]):
+        raise StateError("The state is damaged: a source's name is not text. Use an earlier checkpoint.")
     return state

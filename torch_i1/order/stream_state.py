@@ -79,6 +79,14 @@ class StreamLedger:
         tickets = [epoch * len(self.table(source, size)) for source, size in enumerate(self._block_bytes)]
         return ReaderState(layout, 0, tuple(Cursor(first_ticket(ticket, layout)) for ticket in tickets))
 
+    def _begin_pass(self, progress: Progress, epoch: int) -> Progress:
+        first = epoch * len(self.table(0, progress.block_bytes[0]))
+        readers = [
+            ReaderState(reader.layout, 0, (reader.cursors[0].without_tickets_below(first, reader.layout),))
+            for reader in progress.readers
+        ]
+        return Progress(epoch, progress.block_bytes, tuple(readers))
+
     def _join(self, states: Sequence[Mapping[str, Any]], *, strict: bool) -> Progress:
         parts = [self.decode(state, strict=strict) for state in states]
         readers = tuple(reader for part in parts for reader in part.readers)
@@ -103,17 +111,13 @@ class StreamLedger:
         # One rank alone cannot tell whether the pass is over: the others may still be in it.
         if not self.recipe.repeat and blocks and _is_whole_job(progress.readers):
             earliest = min(reader.cursors[0].earliest() for reader in progress.readers)
-            progress = replace(progress, epoch=max(progress.epoch, earliest // blocks))
+            if earliest // blocks > progress.epoch:
+                progress = self._begin_pass(progress, earliest // blocks)
         return self.encode(replace(progress, readers=_deal_to_rank(progress.readers, layout)))
 
     def next_pass(self, state: State, layout: Layout) -> State:
         progress = self.decode(state)
-        end = (progress.epoch + 1) * len(self.table(0, progress.block_bytes[0]))
-        readers = [
-            ReaderState(reader.layout, 0, (reader.cursors[0].without_tickets_below(end, reader.layout),))
-            for reader in progress.readers
-        ]
-        return self.encode(Progress(progress.epoch + 1, progress.block_bytes, tuple(readers)))
+        return self.encode(self._begin_pass(progress, progress.epoch + 1))
 
     def merge(self, state: State, reports: Mapping[int, State], last: int) -> State:
         progress = self.decode(state)

@@ -3,18 +3,25 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from torchdata.nodes import BaseNode
 
 from torch_i1.errors import ConfigError
 from torch_i1.order.recipe import State
+from torch_i1.pipes._batches import check_columns
 from torch_i1.pipes._context import Context
 from torch_i1.pipes._spans import Span
 
 THREAD_PREFIX = "torch_i1"
 T = TypeVar("T")
 Job = TypeVar("Job")
+_MAKERS = {
+    "spans": "a ShardLister",
+    "bytes": "an FsspecOpener",
+    "records": "a RecordSplitter",
+    "columns": "an ExampleDecoder",
+}
 
 
 def lineage(node: BaseNode[Any]) -> Iterator[BaseNode[Any]]:
@@ -42,6 +49,8 @@ def call(function: Callable[..., T], *arguments: Any) -> T:
 
 class Node(BaseNode[T]):
     """A node whose errors are final, that yields no empty chunk, and whose chain can be closed."""
+
+    _yields: ClassVar[str] = "columns"
 
     def __init__(self, context: Context) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -100,9 +109,13 @@ class Node(BaseNode[T]):
 class Pipe(Node[T]):
     """A node that follows another."""
 
+    _takes: ClassVar[str] = "columns"
+
     def __init__(self, node: BaseNode[Any]) -> None:
         if not isinstance(node, BaseNode):
             raise ConfigError(f"{type(self).__name__} takes the node before it first, not {node!r:.80}.")
+        if isinstance(node, Node) and node._yields != self._takes:
+            raise ConfigError(f"{type(self).__name__} must follow {_MAKERS[self._takes]}, not {type(node).__name__}.")
         head = find(Node, node)
         super().__init__(Context() if head is None else head.context)
         self.source = node
@@ -113,6 +126,11 @@ class Pipe(Node[T]):
 
     def get_state(self) -> State:
         return {"source": self.source.state_dict()}
+
+    def take(self) -> Any:
+        """The source's next chunk. Someone else's node may have left it with no rows, or with unequal columns."""
+        chunk = next(self.source)
+        return chunk if isinstance(self.source, Node) or self._takes != "columns" else check_columns(chunk)
 
     def replay(self, span: Span) -> T:
         """The chunk that this pipe would yield for one record, out of turn. This is how fillers arrive."""
@@ -130,7 +148,7 @@ class MapPipe(Pipe[T]):
         raise NotImplementedError
 
     def pull(self) -> T:
-        chunk = next(self.source)
+        chunk = self.take()
         return call(self.process, chunk) if chunk else chunk
 
     def replay(self, span: Span) -> T:
@@ -166,7 +184,7 @@ class AheadPipe(Pipe[T], Generic[T, Job]):
     def pull(self) -> T:
         while self._ending is None and len(self._jobs) < self.depth():
             try:
-                chunk = next(self.source)
+                chunk = self.take()
                 self._jobs.append((call(self.launch, chunk) if chunk else None, self.source.state_dict()))
             except StopIteration:
                 self._ending = StopIteration()

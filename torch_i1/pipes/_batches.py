@@ -1,6 +1,6 @@
 """Between a batch and its samples."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,17 @@ default_collate_fn_map[Whole] = lambda batch, *, collate_fn_map: [list(each) for
 
 def count_rows(batch: Columns) -> int:
     return len(batch["key"] if "key" in batch else next(iter(batch.values()), ()))
+
+
+def check_columns(chunk: object) -> Columns:
+    if not isinstance(chunk, Mapping):
+        raise ConfigError(f"From ExampleDecoder on, a node must yield a dict of columns, not {chunk!r:.60}.")
+    if "origin" in chunk:
+        lengths = {name: len(column) if isinstance(column, Sized) else None for name, column in chunk.items()}
+        if len(set(lengths.values())) > 1:
+            raise ConfigError(f"A chunk's columns must have the same rows, but a node left these lengths: {lengths}.")
+    has_no_rows = all(isinstance(column, list) and not column for column in chunk.values())
+    return {} if has_no_rows else dict(chunk)
 
 
 def stack(values: Any) -> Any:

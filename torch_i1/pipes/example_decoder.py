@@ -17,6 +17,8 @@ class ExampleDecoder(MapPipe[Columns]):
     from which later pipes make their random choices and error messages.
     """
 
+    _takes = "records"
+
     def __init__(self, node: BaseNode[list[Record]], *, schema: Schema | None = None) -> None:
         super().__init__(node)
         if not isinstance(schema, Schema | None):

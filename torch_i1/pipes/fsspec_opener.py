@@ -54,6 +54,8 @@ _readers: weakref.WeakSet[RangeReader] = weakref.WeakSet()
 class FsspecOpener(AheadPipe[Opened, _Job]):
     """Fetches spans in parallel and ahead of time, from disk, the Hub or any fsspec filesystem."""
 
+    _takes, _yields = "spans", "bytes"
+
     def __init__(self, node: BaseNode[Span] | BaseNode[list[Span]]) -> None:
         super().__init__(node)
         self._planner = find(SpanPlanner, node)

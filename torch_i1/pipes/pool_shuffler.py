@@ -24,6 +24,8 @@ class PoolShuffler(Pipe[list[Record]]):
     is fully shuffled already, so its chunks pass through.
     """
 
+    _takes, _yields = "records", "records"
+
     def __init__(self, node: BaseNode[Any]) -> None:
         super().__init__(node)
         planner, splitter = find(SpanPlanner, node), find(RecordSplitter, node)

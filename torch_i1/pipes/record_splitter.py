@@ -29,6 +29,8 @@ class RecordSplitter(Pipe[Any]):
         batch_size: Records in a chunk, where there is no ``SpanPlanner`` to decide it. The default is 64.
     """
 
+    _takes, _yields = "bytes", "records"
+
     def __init__(self, node: BaseNode[Opened], *, batch_size: int | None = None) -> None:
         super().__init__(node)
         opener = find(FsspecOpener, node)

@@ -30,6 +30,8 @@ class ShardLister(Node[Span]):
     It also holds the settings that apply to the whole chain. All are as in ``I1Dataset``.
     """
 
+    _yields = "spans"
+
     def __init__(
         self,
         source: Source,

@@ -28,6 +28,8 @@ class SpanPlanner(Pipe[list[Span]]):
     ``seed`` also governs the random choices of the pipes that follow.
     """
 
+    _takes, _yields = "spans", "spans"
+
     def __init__(
         self,
         node: BaseNode[Span],

@@ -1,0 +1,87 @@
+import pytest
+
+from tests.support.data import make_dataset, numbers
+from tests.support.jobs import job_of, loader_for, take, take_steps
+from torch_i1 import StateError
+
+ORDERS = ["global", "stream"]
+
+
+def state_after(loader, steps=2):
+    with loader:
+        take(loader, steps)
+    return loader.state_dict()
+
+
+@pytest.mark.parametrize("strict", [True, False])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"seed": 7}, "saved with seed=0, but now seed=7"),
+        ({"shuffle": False}, "shuffle=True, but now shuffle=False"),
+        ({"order": "stream"}, "order='global', but now order='stream'"),
+    ],
+)
+def test_other_settings_are_refused_by_name(sources, change, message, strict):
+    state = state_after(loader_for(sources["plain"], batch_size=4))
+    with pytest.raises(StateError, match=message):
+        loader_for(sources["plain"], batch_size=4, **change).load_state_dict(state, strict=strict)
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_other_data_under_the_same_names_is_refused_by_name(tmp_path, order):
+    state = state_after(loader_for(make_dataset(tmp_path, [9, 9]), batch_size=4, order=order))
+    with pytest.raises(StateError, match=f"the source {tmp_path} .* its data"):
+        loader_for(make_dataset(tmp_path, [9, 10]), batch_size=4, order=order).load_state_dict(state)
+
+
+def test_another_slice_is_refused(sources):
+    state = state_after(loader_for(sources["plain"], batch_size=4, split="train[:90%]"))
+    with pytest.raises(StateError, match="split differ"):
+        loader_for(sources["plain"], batch_size=4).load_state_dict(state)
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_other_weights_are_refused_with_both_sets(sources, order):
+    def loader(weight):
+        return loader_for({sources["a"]: 1, sources["b"]: weight}, batch_size=4, repeat=True, order=order)
+
+    with pytest.raises(StateError, match=r"weights were \[1, 2\], but are now \[1, 3\]"):
+        loader(3).load_state_dict(state_after(loader(2)))
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_a_damaged_state_is_refused_and_the_loader_is_unharmed(sources, order):
+    loader = loader_for(sources["plain"], batch_size=4, order=order)
+    state = state_after(loader_for(sources["plain"], batch_size=4, order=order))
+    wrong = [None, {}, [], "state", {"data": state}, state | {"version": 2}]
+    wrong += [{name: value for name, value in state.items() if name != key} for key in state]
+    wrong += [state | {key: value} for key in state for value in (None, "x", -1, [[]], {"a": 1})]
+    for each in wrong:
+        with pytest.raises(StateError):
+            loader.load_state_dict(each)
+    assert sorted(numbers(loader)) == list(range(47))
+
+
+def test_stream_states_that_would_lose_a_ranks_place_are_refused(sources):
+    def job(ranks):
+        return job_of(sources["plain"], ranks, batch_size=2, repeat=True, order="stream")
+
+    before = job(3)
+    take_steps(before, 2)
+    states = [loader.state_dict() for loader in before]
+    for loader, given, message in [
+        (job(3)[1], states[0], "that of rank 0 in a job of world_size=3, but this is rank 1"),
+        (job(2)[0], states[0], "gather_state"),
+        (job(1)[0], states[:2], "that of rank 0, 1 in a job of world_size=3"),
+        (job(1)[0], [*states, states[1]], "rank 1's state twice"),
+        (job(1)[0], [states[0], job(2)[1].state_dict()], "different jobs"),
+    ]:
+        with pytest.raises(StateError, match=message):
+            loader.load_state_dict(given)
+
+
+def test_global_states_from_different_steps_are_refused(sources):
+    job = job_of(sources["plain"], 2, batch_size=2)
+    with pytest.raises(StateError, match="different steps"):
+        job[0].load_state_dict([state_after(job[0], 1), state_after(job[1], 2)])
