@@ -27,7 +27,6 @@ class Contest:
             self._trials = json.loads(_TRIALS.read_text())
 
     def run(self, workload: str, contenders: Sequence[str]) -> dict[str, Result]:
-        warm_page_cache(inputs_of(workload))
         results = {name: Result(self._cores_of(name)) for name in contenders}
         for name, result in results.items():
             try:
@@ -36,6 +35,7 @@ class Contest:
             except RunError as error:
                 result.error = str(error)
         for number in range(self._rounds):
+            warm_page_cache(inputs_of(workload))
             # Every other round runs backwards, so that a drift in the machine's speed favours nobody.
             for name in contenders[:: -1 if number % 2 else 1]:
                 if not (result := results[name]).error:
@@ -53,6 +53,7 @@ class Contest:
             return [{"settings": candidates[0]}]
         key = f"{name} on {workload} among {sorted(map(json.dumps, candidates))}"
         if key not in self._trials:
+            warm_page_cache(inputs_of(workload))
             trials: list[dict[str, Any]] = []
             for settings in candidates:
                 timed = self._time(workload, name, settings, _TRIAL_SHARE * self._seconds, f"trial of {settings}")

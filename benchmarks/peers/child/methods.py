@@ -43,6 +43,10 @@ class _Consumer:
             self.batch = next(self._batches)
             self.taken += 1
 
+    def warm_up(self, seconds: float) -> None:
+        """Until no finished batch is left waiting in a queue, and a loader that reuses buffers has made them."""
+        self.take_until(_after(seconds - self.first_batch_seconds), at_least=2 if self._turn == 1 else 1)
+
     def time_until(self, done: Callable[[], bool]) -> Measurement:
         taken, began, cpu = self.taken, time.perf_counter(), self._cpu_seconds()
         self.take_until(done, _LEAST_BATCHES)
@@ -67,8 +71,7 @@ def measure(job: Job, start: Start) -> Measurement:
 def _steady(job: Job, start: Start) -> tuple[Measurement, Batch]:
     slow_reads = SlowReads(job.inputs) if job.method == "slow reads" else None
     consumer = _Consumer(job, start)
-    # The consumer never rests, so after this no finished batch is left waiting in a queue.
-    consumer.take_until(_after(job.warm_up - consumer.first_batch_seconds), at_least=1)
+    consumer.warm_up(job.warm_up)
     if job.method == "gil":
         name = "-".join(["gil-profile", *(f"{key}-{value}" for key, value in job.settings.items())])
         sampler = GilSampler(job.seconds, BUILD / f"{name}.txt")

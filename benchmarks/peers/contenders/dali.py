@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
-from nvidia.dali import fn, pipeline_def, tfrecord, types  # type: ignore[import-not-found]
+from nvidia.dali import fn, pipeline_def, tfrecord, types  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
 from benchmarks.peers.job import BATCH_SIZE, Batch, Inputs
 
-_OPERATORS = {
+_OPERATORS: dict[str, dict[str, Any]] = {
     "crop_mirror_normalize": {"mean": [127.5], "std": [127.5], "output_layout": "HWC"},
     "normalize": {"mean": 127.5, "stddev": 127.5},
     "lookup_table": {"keys": list(range(256)), "values": [value / 127.5 - 1 for value in range(256)]},
