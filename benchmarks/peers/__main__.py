@@ -6,7 +6,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.peers.chart import draw_chart
+from benchmarks.peers.chart import can_draw, draw_chart
 from benchmarks.peers.contest import Contest, inputs_of
 from benchmarks.peers.job import BUILD, ROOT
 from benchmarks.peers.launcher import Launcher
@@ -21,18 +21,15 @@ _ROUNDS, _SECONDS = 3, 2.5
 
 def main() -> int:
     options = _parse_options()
-    if options.from_json:
-        results = _show_saved(options.from_json)
-    else:
-        results = _run(options)
-        results.save(options.json, list(map(asdict, judge(results))))
+    results = _show_saved(options.from_json) if options.from_json else _run(options)
     verdicts = judge(results)
     print(tabulate_targets(verdicts))
-    if results.is_complete() and results.about["full"]:
-        draw_chart(results, options.chart)
-        print(f"\nDrew {options.chart}")
-    elif options.from_json or results.about["full"]:
-        print("\nThere is no new chart: it needs a full run in which nobody failed.")
+    if options.from_json or options.full:
+        if can_draw(results):
+            draw_chart(results, options.chart)
+            print(f"\nDrew {options.chart}")
+        else:
+            print("\nThere is no new chart: it needs every contender's rate at 256, 512 and 1024 px.")
     failed = any(result.error for workload in results.workloads.values() for result in workload.values())
     return int(failed or any(verdict.outcome == "MISSED" for verdict in verdicts))
 
@@ -44,14 +41,16 @@ def _run(options: argparse.Namespace) -> Results:
         inputs_of(workload)
     environments = dict.fromkeys(CONTENDERS[name].environment for names in options.entrants.values() for name in names)
     about = describe_machine(options.cores, environments)
-    results = Results(about | {"rounds": options.rounds, "seconds": options.seconds, "full": options.full})
+    results = Results(about | {"rounds": options.rounds, "seconds": options.seconds})
     print(describe_run(results.about), end="\n\n", flush=True)
     with Launcher() as launcher:
         retune = options.retune or options.full
         contest = Contest(launcher, options.cores, options.rounds, options.seconds, retune=retune)
         for workload, names in options.entrants.items():
             results.workloads[workload] = contest.run(workload, names)
+            results.save(options.json, list(map(asdict, judge(results))))
             print(tabulate_workload(workload, results.workloads[workload]), end="\n\n", flush=True)
+    print(f"Wrote {options.json}", file=sys.stderr)
     return results
 
 

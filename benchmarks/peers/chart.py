@@ -14,6 +14,15 @@ _INK, _OURS, _PEER = "#747d88", "#2f81f7", "#939ca7"
 _STYLE = {"font.size": 11, "text.color": _INK, "ytick.labelcolor": _INK, "svg.hashsalt": "torch_i1"}
 
 
+def can_draw(results: Results) -> bool:
+    """Whether every contender was timed on each workload that the chart shows."""
+    return all(
+        (result := results.workloads.get(workload, {}).get(name)) and not result.error
+        for workload in _PANELS
+        for name in WORKLOADS[workload].contenders
+    )
+
+
 def draw_chart(results: Results, path: Path) -> None:
     first = results.workloads[_PANELS[0]]
     rows = [LIMIT, "i1loader", "plain", *sorted(PEERS, key=lambda name: -first[name].median())]
@@ -49,6 +58,6 @@ def _draw_panel(axes: Axes, rows: list[str], results: dict[str, Result]) -> None
         ours = colour == _OURS
         style = {"color": _OURS, "weight": "bold"} if ours else {}
         axes.text(rate + 0.025 * longest, row, f"{rate:,.0f}", style, va="center")
-    axes.set(xlim=(0, 1.25 * longest), xticks=[])
+    axes.set(xlim=(0, 1.35 * longest), xticks=[])
     axes.tick_params(length=0, pad=8)
     axes.spines[:].set_visible(False)

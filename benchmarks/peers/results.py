@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from benchmarks.peers.job import Measurement, Settings
-from benchmarks.peers.plan import WORKLOADS
 
 _VERSION = 1
 
@@ -48,14 +47,6 @@ class Results:
     about: dict[str, Any]
     """The date, the options, the hardware and the versions."""
     workloads: dict[str, dict[str, Result]] = field(default_factory=dict)
-
-    def is_complete(self) -> bool:
-        """Whether every contender was timed on every one of its workloads."""
-        return all(
-            (result := self.workloads.get(name, {}).get(contender)) and not result.error
-            for name, workload in WORKLOADS.items()
-            for contender in workload.contenders
-        )
 
     def save(self, path: Path, targets: list[dict[str, Any]]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
