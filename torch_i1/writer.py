@@ -13,7 +13,8 @@ from typing import Any, Self
 
 from torch_i1 import _checks
 from torch_i1.errors import ConfigError, I1Error, ImageError, SchemaError
-from torch_i1.inspecting.survey import DEFAULT_MAX_PIXELS, Survey
+from torch_i1.inspecting.source import DEFAULT_MAX_PIXELS
+from torch_i1.inspecting.survey import Survey
 from torch_i1.packing.description import FEATURES_NAME, describe_dataset, describe_features, irregular_features
 from torch_i1.packing.pictures import Picture, check_same_shape, encode_png, fit, upright_rgb, without_loader_advice
 from torch_i1.packing.spool import Spool

@@ -6,13 +6,15 @@ from functools import partial
 
 from torch_i1.inspecting.read_ahead import ReadAhead
 from torch_i1.storage import RangeReader, Shard
-from torch_i1.tfrecord.framing import FRAME_BYTES, HEADER_BYTES, find_problem, payload_length, payload_of
+from torch_i1.tfrecord.framing import FRAME_BYTES, HEADER_BYTES, Buffer, find_problem, payload_length, payload_of
 from torch_i1.tfrecord.shard_bytes import ReadRange, Stream, Window
 from torch_i1.tfrecord.splitting import Found, describe_oversize, split_stream
 from torch_i1.tfrecord.walking import walk
 
 _STREAM_READ_BYTES = 4 * 2**20
 _PIECE_BYTES = 8 * 2**20
+# More than the loader's one, since a repair drops the record for good.
+_FURTHER_READS = 3
 
 
 def read_records(
@@ -69,13 +71,17 @@ def _plain_records(read: ReadRange, read_again: ReadRange, size: int, max_record
             return
 
 
-def _read_from(read: ReadRange, base: int, start: int, stop: int) -> bytes | bytearray | memoryview:
+def _read_from(read: ReadRange, base: int, start: int, stop: int) -> Buffer:
     return read(base + start, base + stop)
 
 
 def _sound_record_at(start: int, read: ReadRange, size: int, max_record_bytes: int) -> Found | None:
-    length = payload_length(read(start, min(start + HEADER_BYTES, size)))
-    if length is None or length > max_record_bytes or (stop := start + length + FRAME_BYTES) > size:
-        return None
-    record = read(start, stop)
-    return None if find_problem(record) else Found(start, stop, payload_of(record), None)
+    length = None
+    for _ in range(_FURTHER_READS):
+        if length is None and (length := payload_length(read(start, min(start + HEADER_BYTES, size)))) is None:
+            continue
+        if length > max_record_bytes or (stop := start + length + FRAME_BYTES) > size:
+            break
+        if not find_problem(record := read(start, stop)):
+            return Found(start, stop, payload_of(record), None)
+    return None

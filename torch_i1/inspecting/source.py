@@ -9,7 +9,6 @@ from typing import Any
 
 from torch_i1 import _checks
 from torch_i1.errors import ConfigError, SourceError
-from torch_i1.inspecting.survey import DEFAULT_MAX_PIXELS
 from torch_i1.order.split import Split
 from torch_i1.storage import Listing, RangeReader, default_cache_dir, list_source
 from torch_i1.storage.locations import parse_source
@@ -18,6 +17,7 @@ from torch_i1.storage.selection import select
 from torch_i1.storage.trees import Trees
 from torch_i1.tfrecord.framing import DEFAULT_MAX_RECORD_BYTES
 
+DEFAULT_MAX_PIXELS = 100_000_000
 _MAX_SIDECAR_BYTES = 64 * 2**20
 
 

@@ -11,7 +11,6 @@ from torch_i1.tfrecord.example import Values
 
 Kind: TypeAlias = Literal["image", "text", "bytes", "int64", "float32"]
 
-DEFAULT_MAX_PIXELS = 100_000_000
 # Each format's file suffix, and the bytes that mark it at an offset.
 _SIGNATURES = (
     ("png", 0, (PNG_SIGNATURE,)),

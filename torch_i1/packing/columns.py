@@ -33,7 +33,7 @@ def file_columns(columns: Iterable[str]) -> list[str]:
 
 
 def picture_label(column: str) -> str:
-    return plain_name(column).removesuffix(_FURTHER_FILE)
+    return (column if column.endswith(_FURTHER_FILE) else plain_name(column)).removesuffix(_FURTHER_FILE)
 
 
 def caption_columns(columns: Sequence[str]) -> list[str]:

@@ -1,10 +1,14 @@
 """Samples from a real loader, as pictures and text."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from PIL import Image
+
+# Control characters but for tab and newline, overrides of the writing direction, and lone surrogates.
+_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,11 @@ class Card:
     @property
     def size_text(self) -> str:
         return f"{self.original_size[1]} x {self.original_size[0]}"
+
+
+def visible(text: str) -> str:
+    """Spells out what would show as nothing, or scramble its neighbours: in training data it is worth seeing."""
+    return _INVISIBLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def draw_cards(loader: Any, image_keys: tuple[str, ...], count: int, advance: Callable[[int], object]) -> list[Card]:

@@ -2,11 +2,10 @@
 
 import base64
 import html
-import re
 from collections.abc import Sequence
 
 from torch_i1.packing.pictures import encode_png
-from torch_i1.preview.cards import Card
+from torch_i1.preview.cards import Card, visible
 
 # A second guard, behind the escaping: the page may not run a script or fetch anything.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -30,8 +29,6 @@ figcaption { margin-top: 4px; }
 .captions p + p { margin-top: 4px; padding-top: 4px; border-top: 1px solid #8884; }
 """
 _LEAST_WIDTH, _MOST_WIDTH, _GAP = 192, 512, 4
-# A browser drops these or shows nothing for them, and they are worth seeing in training data.
-_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def render_page(cards: Sequence[Card], title: str, subtitle: str) -> str:
@@ -67,4 +64,4 @@ def _figure(card: Card) -> str:
 
 
 def _text(text: str) -> str:
-    return html.escape(_INVISIBLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text))
+    return html.escape(visible(text))

@@ -2,14 +2,13 @@
 
 import bisect
 import math
-import re
 import unicodedata
 import warnings
 from collections.abc import Sequence
 
 from PIL import Image, ImageDraw, features
 
-from torch_i1.preview.cards import Card
+from torch_i1.preview.cards import Card, visible
 from torch_i1.preview.fonts import Fonts
 
 _PAPER, _INK, _FAINT = (255, 255, 255), (28, 28, 30), (112, 112, 118)
@@ -19,7 +18,6 @@ _LEAST_WIDTH, _MOST_SIDE = 192, 512
 _MOST_SHEET_WIDTH = 2400
 _LINES_PER_CAPTION, _LINES_PER_CARD = 6, 15
 _ELLIPSIS = "…"
-_INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 _Line = tuple[str, tuple[int, int, int], bool]
 """Its text and colour, and whether its paragraph runs from right to left."""
@@ -68,7 +66,8 @@ def _strip(card: Card) -> Image.Image:
 
 
 def _card_lines(card: Card, fonts: Fonts, width: int) -> list[_Line]:
-    lines = [line for caption in card.captions for line in _lines(caption, _INK, fonts, width, _LINES_PER_CAPTION)]
+    captions = [f"• {caption}" for caption in card.captions] if len(card.captions) > 1 else card.captions
+    lines = [line for caption in captions for line in _lines(caption, _INK, fonts, width, _LINES_PER_CAPTION)]
     if len(lines) > _LINES_PER_CARD:
         lines[_LINES_PER_CARD - 1 :] = [(_ELLIPSIS, _INK, False)]
     return _lines(card.name, _FAINT, fonts, width, 1) + (lines or [("no caption", _FAINT, False)])
@@ -76,7 +75,7 @@ def _card_lines(card: Card, fonts: Fonts, width: int) -> list[_Line]:
 
 def _lines(text: str, colour: tuple[int, int, int], fonts: Fonts, width: int, most: int) -> list[_Line]:
     """Wraps at spaces where there are any, and ends in an ellipsis if there is more."""
-    rest = _INVISIBLE.sub(lambda match: match[0].encode("unicode_escape").decode(), " ".join(text.split()))
+    rest = visible(" ".join(text.split()))
     backwards = _is_right_to_left(rest)
     lines: list[str] = []
     while rest and len(lines) < most:
