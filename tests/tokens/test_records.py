@@ -125,6 +125,12 @@ def test_every_caption_is_checked_past_the_cut(words):
     assert (flow.sequences, flow.cut, flow.cut_share, flow.offenders[0].name) == (4, 1, 0.25, "r0")
 
 
+def test_each_of_many_records_gets_its_own_captions_ids(words):
+    captioned(*([f"w{4 + n % 46}"] * (1 + n % 3) for n in range(300)))
+    _, samples = audit({"source": "data"}, config={"tokenizer": words})
+    assert [(s.name, len(s.shapes), s.max) for s in samples] == [(f"r{n}", 1 + n % 3, 4 + n % 46) for n in range(300)]
+
+
 def test_the_audit_of_a_training_config_counts_the_loaders_ids(t5):
     texts = ["A cat.", "Ein Häuschen <|soi|> 猫", b"bad \xff bytes", "many words " * 9, ""]
     make_dataset("data", [5], changes={n: {"title": [text]} for n, text in enumerate(texts)})

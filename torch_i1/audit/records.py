@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Generator, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from torch_i1.audit.tally import Reading, Tally
 from torch_i1.audit.vocabulary import CaptionTokenizer, tokens_without_rows
 from torch_i1.errors import SchemaError
 from torch_i1.pipes._spans import Record
-from torch_i1.text.tokenize import whole_ids
+from torch_i1.text.tokenize import Tokenize, whole_ids
 from torch_i1.tfrecord.example import parse_example
 from torch_i1.tfrecord.schema import Schema, read_sample
 
@@ -41,11 +42,10 @@ class CaptionFlow:
         tally.problems += tokens_without_rows(tokenize, tally.codebook_size)
         any_record = any_caption = False
         with contextlib.closing(stream.take(samples, seed)) as items:
-            records = map(self._captions, items)
-            while batch := list(itertools.islice(records, _RECORDS_PER_CALL)):
-                texts = [text for record in batch for text in record.texts]
-                any_record, any_caption = any_record or bool(texts), any_caption or any(texts)
-                yield from _readings(batch, whole_ids(tokenize, texts))
+            for batch, ids in _tokenized(map(self._captions, items), tokenize):
+                any_record = any_record or bool(ids)
+                any_caption = any_caption or any(_texts(batch))
+                yield from _readings(batch, ids)
         if any_record and not any_caption:
             tally.problems.append(
                 f"No record has a caption in {self.schema.caption!r}. Name the feature in schema.caption."
@@ -60,6 +60,25 @@ class CaptionFlow:
             return _Captions("", item.origin.where, [], str(error))
         # The loader tokenizes "" for a record with no caption.
         return _Captions(sample["name"], item.origin.where, sample["caption"] or [""])
+
+
+def _texts(batch: list[_Captions]) -> list[str]:
+    return [text for record in batch for text in record.texts]
+
+
+def _tokenized(records: Iterator[_Captions], tokenize: Tokenize) -> Iterator[tuple[list[_Captions], list[list[int]]]]:
+    """A batch ahead, so that the tokenizer's threads are not idle while records are read and ids are counted."""
+    with ThreadPoolExecutor(1, "torch_i1-audit") as thread:
+
+        def start() -> tuple[list[_Captions], Future[list[list[int]]]]:
+            batch = list(itertools.islice(records, _RECORDS_PER_CALL))
+            return batch, thread.submit(whole_ids, tokenize, _texts(batch))
+
+        batch, ids = start()
+        while batch:
+            following = start()
+            yield batch, ids.result()
+            batch, ids = following
 
 
 def _readings(batch: list[_Captions], ids: list[list[int]]) -> Iterator[Reading]:
