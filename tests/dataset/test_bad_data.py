@@ -219,12 +219,12 @@ def test_a_transform_that_returns_nothing_is_told_so(tmp_path):
 
 def test_a_record_that_reads_wrong_once_is_read_again(tmp_path, monkeypatch):
     dataset = I1Dataset(make_dataset(tmp_path, [6]), size=8, batch_size=2)
-    expected, read, seen = rows(dataset), RangeReader.read, set()
+    expected, read, seen = rows(dataset), RangeReader.read_many, set()
 
-    def wrong_at_first(reader, shard, start, stop):
-        data = read(reader, shard, start, stop)
-        return data if start in seen else seen.add(start) or data[:-1] + bytes([data[-1] ^ 1])
+    def wrong_at_first(reader, shards, starts, *rest):
+        found = zip(starts, map(bytes, read(reader, shards, starts, *rest)), strict=True)
+        return [data if at in seen else seen.add(at) or data[:-1] + bytes([data[-1] ^ 1]) for at, data in found]
 
-    monkeypatch.setattr(RangeReader, "read", wrong_at_first)
+    monkeypatch.setattr(RangeReader, "read_many", wrong_at_first)
     assert rows(dataset) == expected
     assert len(seen) == 6

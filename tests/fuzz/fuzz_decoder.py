@@ -57,9 +57,7 @@ def make_png(rng, size, layer):
     chunks = [header, *cases.split_stream(rng, stream)]
     if layer == "chunks":
         body = rng.bytes(rng.choice([0, 1, 2, 4, 6, 8, 9, 13, 26, 32]))
-        chunks.insert(
-            rng.integers(len(chunks) + 1), cases.chunk(CHUNK_KINDS[rng.integers(len(CHUNK_KINDS))], body)
-        )
+        chunks.insert(rng.integers(len(chunks) + 1), cases.chunk(CHUNK_KINDS[rng.integers(len(CHUNK_KINDS))], body))
     return damaged("file", cases.png_file(*chunks))
 
 

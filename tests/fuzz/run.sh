@@ -1,5 +1,5 @@
 #!/bin/sh
-# Fuzzes the C extension under AddressSanitizer and UBSan, with Pillow as the judge. Needs gcc on Linux.
+# Fuzzes the C code under AddressSanitizer and UBSan, with Pillow and protobuf as judges. Needs gcc on Linux.
 # Usage: tests/fuzz/run.sh [seconds [first seed]]
 set -eu
 cd "$(dirname "$0")/../.."
@@ -9,16 +9,20 @@ build=$(mktemp -d)
 trap 'rm -rf "$build"' EXIT
 cp -R torch_i1 "$build"
 cd "$build"
-rm -f torch_i1/image/*.so
+rm -f torch_i1/*/*.so
 
 # KEPT_BUFFER_BYTES=0 gives each image buffers of its exact size, so that no overrun hides in a larger one.
-gcc -shared -fPIC -std=gnu11 -O1 -g -Wall -Wextra -Werror -ffp-contract=off \
-    -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
-    -DKEPT_BUFFER_BYTES=0 -DPy_LIMITED_API=0x030B0000 -DPY_SSIZE_T_CLEAN \
-    -I"$("$PYTHON" -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
-    torch_i1/image/csrc/*.c -lm -o torch_i1/image/_native.abi3.so
+for package in image tfrecord; do
+    gcc -shared -fPIC -std=gnu11 -O1 -g -Wall -Wextra -Werror -ffp-contract=off \
+        -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
+        -DKEPT_BUFFER_BYTES=0 -DPy_LIMITED_API=0x030B0000 -DPY_SSIZE_T_CLEAN \
+        -I"$("$PYTHON" -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
+        torch_i1/$package/csrc/*.c -lm -o torch_i1/$package/_native.abi3.so
+done
 
 # Python frees little at exit, so leak reports would be noise.
-LD_PRELOAD=$(gcc -print-file-name=libasan.so) PYTHONMALLOC=malloc PYTHONPATH=$build:$root \
-    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_malloc_fill_size=1000000 \
-    "$PYTHON" -m tests.fuzz.fuzz_decoder "$@"
+for target in decoder records; do
+    LD_PRELOAD=$(gcc -print-file-name=libasan.so) PYTHONMALLOC=malloc PYTHONPATH=$build:$root \
+        ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_malloc_fill_size=1000000 \
+        "$PYTHON" -m tests.fuzz.fuzz_$target "$@"
+done

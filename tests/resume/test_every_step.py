@@ -111,8 +111,8 @@ def test_a_resume_reads_none_of_the_consumed_records(sources, monkeypatch):
     take(first, 6)
     first.close()
     second.load_state_dict(first.state_dict())
-    reads, read = [], RangeReader.read
-    monkeypatch.setattr(RangeReader, "read", lambda *call: reads.append(call[2]) or read(*call))
+    reads, read = [], RangeReader.read_many
+    monkeypatch.setattr(RangeReader, "read_many", lambda *call: reads.extend(call[2]) or read(*call))
     keys = [key for batch in second for key in batch["key"]]
     assert sorted(reads) == sorted(int(key.rpartition("-")[2]) for key in keys)
     assert len(keys) == 17

@@ -54,6 +54,22 @@ def test_32_threads_get_exact_bytes_from_more_shards_than_descriptors_are_kept(t
     assert open_under(tmp_path) == []
 
 
+def read_many(reader, reads):
+    shards, starts, stops = zip(*reads, strict=True)
+    return reader.read_many(shards, starts, stops, memoryview(bytearray(sum(stops) - sum(starts))))
+
+
+def test_many_ranges_at_once_are_the_files_bytes_also_where_descriptors_run_short(tmp_path, monkeypatch):
+    shards, generator = list_source(write_tfds(tmp_path, [2] * 100)).shards, random.Random(0)
+    reads = [(generator.choice(shards), *sorted(generator.choices(range(233), k=2))) for _ in range(500)]
+    monkeypatch.setattr(resource, "getrlimit", lambda kind: (256, 256))
+    with RangeReader() as reader:
+        found = read_many(reader, reads)
+    assert found == [(tmp_path / shard.name).read_bytes()[start:stop] for shard, start, stop in reads]
+    assert {type(data) for data in found} == {memoryview, bytes}
+    assert open_under(tmp_path) == []
+
+
 def test_listing_and_abandoned_readers_leave_no_file_open(folder, shard):
     RangeReader().read(shard, 0, 1)
     gc.collect()
@@ -69,14 +85,14 @@ def test_a_file_that_shrank_grew_or_was_rewritten_is_noticed(folder, shard, size
         (folder / shard.name).write_bytes(bytes(size))
         os.utime(shard.path, ns=(0, int(shard.stamp) + 10**9))
         with pytest.raises(SourceError, match=f"{shard.name}: the file has changed") as kept:
-            reader.read(shard, 0, 5)
+            read_many(reader, [(shard, 0, 5)])
     assert (open_under(folder), "dataset again" in str(kept.value)) == ([], True)
 
 
 def test_a_deleted_file_is_a_source_error(shard):
     os.unlink(shard.path)
     with pytest.raises(SourceError, match="No such file"):
-        RangeReader().read(shard, 0, 5)
+        read_many(RangeReader(), [(shard, 0, 5)])
 
 
 def test_transient_errors_are_retried_and_counted(shard, content, monkeypatch):

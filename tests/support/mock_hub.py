@@ -32,9 +32,7 @@ OPTIONS = {
     "private": (0, "if 1, listing needs the token too"),
     "url_ttl": (3600.0, "seconds before a CDN URL starts answering 403"),
 }
-ROUTE = re.compile(
-    r"(?:/api)?/datasets/([^/]+/[^/]+)(?:/(revision|tree|paths-info|resolve)/([^/]+)(?:/(.*))?)?"
-)
+ROUTE = re.compile(r"(?:/api)?/datasets/([^/]+/[^/]+)(?:/(revision|tree|paths-info|resolve)/([^/]+)(?:/(.*))?)?")
 
 
 def at_resolve(mode):
@@ -72,9 +70,7 @@ class Handler(loopback.Handler):
             return None
         if hub.opt.private and not self.authorized():
             sent = "Authorization" in self.headers
-            message = (
-                "Invalid credentials in Authorization header" if sent else "Invalid username or password."
-            )
+            message = "Invalid credentials in Authorization header" if sent else "Invalid username or password."
             return self.reply(401, {"error": message}, {"X-Error-Message": message})
         if repo != hub.opt.repo:
             return self.error(404, "RepoNotFound")
@@ -115,9 +111,7 @@ class Handler(loopback.Handler):
         if self.command == "GET" and self.refuse(hub.fault(at_resolve)):
             return None
         entry, expires = hub.entry(file), int(time.time() + hub.opt.url_ttl)
-        grant = urlencode(
-            {"Expires": expires, "Range": self.headers.get("Range", ""), "Signature": SIGNATURE}
-        )
+        grant = urlencode({"Expires": expires, "Range": self.headers.get("Range", ""), "Signature": SIGNATURE})
         headers = {
             "Location": f"{hub.cdn_url}/cdn/{quote(path)}?{grant}",
             "X-Repo-Commit": commit,

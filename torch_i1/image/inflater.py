@@ -1,10 +1,10 @@
 """Hands ISA-L, from the ``isal`` wheel, to the C extension."""
 
-import ctypes
 from collections.abc import Callable
 
-import isal
 from isal import isal_zlib
+
+from torch_i1._isal import find_addresses
 
 # The addresses of _SYMBOLS, or Python functions for the CRC-32 and for inflating.
 Inflater = tuple[int, ...] | tuple[Callable[[bytes], int], Callable[[bytes, int], bytes]]
@@ -26,10 +26,4 @@ PYTHON_INFLATER: Inflater = (isal_zlib.crc32, _inflate)
 
 def find_inflater() -> Inflater:
     """ISA-L's own functions where the wheel exports them, since they need no GIL. Else its Python ones."""
-    if isal.ISAL_MAJOR_VERSION != 2:  # The extension knows the layout of this version's state.
-        return PYTHON_INFLATER
-    try:
-        library = ctypes.CDLL(isal_zlib.__file__)
-        return tuple(ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _SYMBOLS)
-    except (OSError, AttributeError):
-        return PYTHON_INFLATER
+    return find_addresses(*_SYMBOLS) or PYTHON_INFLATER

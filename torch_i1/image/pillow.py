@@ -24,6 +24,7 @@ _REMEDY = 'Replace the record, or pass on_error="skip".'
 @contextmanager
 def open_image(data: bytes, max_pixels: int) -> Iterator[Image.Image]:
     """The image with only its header read. Whatever goes wrong inside the block becomes an ImageError."""
+    data = bytes(data)
     check_pixels(*declared_size(data), max_pixels)  # Merely opening a WebP allocates its canvas.
     with silence_warnings():
         name = _identify(data)

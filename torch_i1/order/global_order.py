@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from torch_i1._tuples import make_all
 from torch_i1.errors import StateError
 from torch_i1.order.hashing import derive_key, words
 from torch_i1.order.mixture import Mixture
@@ -79,12 +80,11 @@ class GlobalOrder:
         return Step(range(first, first + share + (layout.rank < extra)), padded, position + count)
 
     def draws(self, progress: Progress, positions: range) -> list[Draw]:
-        draws = []
-        for position in positions:
-            source, served = self._mixture.locate(position)
-            passes, slot = divmod(progress.bases[source] + served, self.sizes[source])
-            draws.append(Draw(source, progress.epoch + passes, slot))
-        return draws
+        bases, sizes, epoch, draws = progress.bases, self.sizes, progress.epoch, []
+        for source, served in map(self._mixture.locate, positions):
+            passes, slot = divmod(bases[source] + served, sizes[source])
+            draws.append((source, epoch + passes, slot))
+        return make_all(Draw, *zip(*draws, strict=True))
 
     def padding(self, progress: Progress, layout: Layout) -> Draw:
         """A slot past the pass's end, for ``filler`` to fill."""

@@ -54,6 +54,10 @@ class BufferPool:
         weakref.finalize(lease, idle.append, memory).atexit = False
         return lease.reshape(shape)
 
+    def at_least(self, size: int) -> memoryview:
+        """Bytes, in one of few sizes so that they can be reused. Pages that nothing touches cost nothing."""
+        return self.empty((1 << size.bit_length(),), torch.uint8).data
+
     def convert(self, images: Any, dtype: torch.dtype) -> Any:
         """uint8 images as ``dtype``, on their device. What a transform has made of another type stays as it is."""
         if isinstance(images, list):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torch_i1._tuples import make_all
 from torch_i1.errors import ImageError
 from torch_i1.image import Placement, decode_into, image_size, scaled_size
 from torch_i1.pipes._bad_records import Outcome, locate
@@ -44,7 +45,8 @@ class Decoding:
         self._errors: dict[int, ImageError] = {}
         self._transformed: dict[int, Columns] = {}
         self._outputs: dict[str, Any] = {}
-        self.batch = {name: stack(values) for name, values in chunk.items() if name != "origin"}
+        self.batch = {name: None if name in settings.image_keys else stack(values) for name, values in chunk.items()}
+        del self.batch["origin"]
         rows = len(self._origins)
         if settings.image_keys:
             self._lay_out(pool)
@@ -114,7 +116,7 @@ class Decoding:
                 offsets = np.stack([dice.roll("top"), dice.roll("left")], axis=1) % (spare + 1)
             if settings.flip:
                 flips = (dice.roll("flip") % 2 == 1).tolist()
-        return list(map(Placement, scaled, *offsets.T.tolist(), flips))
+        return make_all(Placement, scaled, *offsets.T.tolist(), flips)
 
     def _work(self, share: range) -> None:
         settings = self._settings

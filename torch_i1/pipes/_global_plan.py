@@ -6,9 +6,11 @@ import warnings
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import repeat
 
 import numpy as np
 
+from torch_i1._tuples import make_all
 from torch_i1.errors import SourceError, StateError, TooManyErrors
 from torch_i1.order.global_order import Draw, GlobalOrder, Remainder, Step
 from torch_i1.order.recipe import Layout, Recipe, State
@@ -108,6 +110,8 @@ class GlobalPlan:
         return span._replace(draw=draw, attempt=attempt)
 
     def _look_up(self, draws: Sequence[Draw]) -> Iterator[Span]:
+        if len(self._listings) == 1 and draws:
+            return iter(self._look_up_source(0, draws))
         by_source = defaultdict(list)
         for draw in draws:
             by_source[draw.source].append(draw)
@@ -118,24 +122,22 @@ class GlobalPlan:
         listing, index = self._listings[source], self._indexes[source]
         _, epochs, slots = zip(*draws, strict=True)
         records = self.ledger.records(source, epochs, slots) + self._selections[source].start
-        shards, fingerprint, damage = listing.shards, listing.fingerprint, index.damage
-        salts = {epoch: salt_for(self._recipe.seed, fingerprint, epoch) for epoch in set(epochs)}
-        return [
-            Span(
-                "record",
-                shards[n],
-                start,
-                stop,
-                source,
-                fingerprint,
-                n,
-                salts[draw.epoch],
-                draw,
-                0,
-                damage.get(record),
-            )
-            for draw, record, n, start, stop in zip(draws, records.tolist(), *index.locate(records), strict=True)
-        ]
+        salts = {epoch: salt_for(self._recipe.seed, listing.fingerprint, epoch) for epoch in set(epochs)}
+        numbers, starts, stops = index.locate(records)
+        return make_all(
+            Span,
+            repeat("record"),
+            map(listing.shards.__getitem__, numbers),
+            starts,
+            stops,
+            repeat(source),
+            repeat(listing.fingerprint),
+            numbers,
+            map(salts.get, epochs),
+            draws,
+            repeat(0),
+            map(index.damage.get, records.tolist()),
+        )
 
     def _raise_known_damage(self) -> None:
         """Better now than hours into the run."""

@@ -6,7 +6,9 @@ from torch_i1 import _checks
 from torch_i1.errors import SchemaError
 from torch_i1.pipes._bad_records import BadRecords, Outcome, locate
 from torch_i1.pipes._base import MapPipe
-from torch_i1.pipes._spans import Columns, Record
+from torch_i1.pipes._batches import to_columns
+from torch_i1.pipes._spans import Columns, Record, Span
+from torch_i1.tfrecord.chunks import read_columns
 from torch_i1.tfrecord.schema import Schema, read_sample
 
 
@@ -25,17 +27,23 @@ class ExampleDecoder(MapPipe[Columns]):
             raise _checks.wrong("schema", "a torch_i1.Schema", schema)
         self.schema = schema or Schema()
         self._bad_records = BadRecords(node, self.context)
+        self._lend_images = False
 
     def process(self, chunk: list[Record]) -> Columns:
-        rows = self._bad_records.settle(map(self._read, chunk), lambda span: self._read(*self.replay_source(span)))
-        if not rows:
+        spans, payloads = zip(*chunk, strict=True)
+        if (columns := read_columns(payloads, self.schema, lend_images=self._lend_images)) is not None:
+            self._bad_records.note_sound()
+            columns["origin"] = list(spans)
+        elif not (columns := to_columns(self._bad_records.settle(map(self._read, chunk), self._read_filler))):
             return {}
-        columns = {name: [row[name] for row in rows] for name in rows[0]}
         origins = columns["origin"]
         columns["key"] = [origin.key for origin in origins]
         columns["source"] = [origin.source for origin in origins]
         columns["filler"] = [origin.attempt > 0 for origin in origins]
         return columns
+
+    def _read_filler(self, span: Span) -> Outcome[Columns]:
+        return self._read(*self.replay_source(span))
 
     def _read(self, record: Record) -> Outcome[Columns]:
         origin, payload = record

@@ -11,9 +11,11 @@ from typing import NamedTuple, TypeAlias
 
 from torchdata.nodes import BaseNode
 
+from torch_i1._tuples import make_all
 from torch_i1.errors import ConfigError
 from torch_i1.order.recipe import State
 from torch_i1.pipes._base import AheadPipe, find
+from torch_i1.pipes._buffers import BufferPool
 from torch_i1.pipes._context import Context
 from torch_i1.pipes._spans import Span
 from torch_i1.pipes.shard_lister import ShardLister
@@ -64,6 +66,7 @@ class FsspecOpener(AheadPipe[Opened, _Job]):
             raise ConfigError("A split's slice needs a SpanPlanner between ShardLister and FsspecOpener.")
         self._reader: RangeReader | None = None
         self._seconds_per_read = _SECONDS_PER_TASK
+        self._pool = BufferPool()
 
     def reset(self, initial_state: State | None = None) -> None:
         super().reset(initial_state)
@@ -80,7 +83,7 @@ class FsspecOpener(AheadPipe[Opened, _Job]):
             (span,) = spans
             return self._open_range(span, partial(_read_range, self._reader, self.context, span.shard))
         per_task = max(round(_SECONDS_PER_TASK / self._seconds_per_read), -(-len(spans) // _RECORD_THREADS))
-        executor, read = self.threads(_RECORD_THREADS), partial(_read_records, self._reader, self.context)
+        executor, read = self.threads(_RECORD_THREADS), partial(_read_records, self._reader, self.context, self._pool)
         return [executor.submit(read, spans[first : first + per_task]) for first in range(0, len(spans), per_task)]
 
     def _open_range(self, span: Span, read: ReadRange) -> OpenRange:
@@ -102,7 +105,7 @@ class FsspecOpener(AheadPipe[Opened, _Job]):
 
     def replay(self, span: Span) -> list[OpenRecord]:
         assert self._reader is not None
-        return _read_records(self._reader, self.context, [span])[0]
+        return _read_records(self._reader, self.context, self._pool, [span])[0]
 
     def cancel(self) -> None:
         if (reader := self._reader) is not None:
@@ -110,6 +113,7 @@ class FsspecOpener(AheadPipe[Opened, _Job]):
 
     def release(self) -> None:
         super().release()
+        self._pool = BufferPool()
         if self._reader is not None:
             self._reader.close()
             self._reader = None
@@ -121,17 +125,16 @@ def _read_range(reader: RangeReader, context: Context, shard: Shard, start: int,
     return data
 
 
-def _read_records(reader: RangeReader, context: Context, spans: Sequence[Span]) -> tuple[list[OpenRecord], float]:
+def _read_records(
+    reader: RangeReader, context: Context, pool: BufferPool, spans: Sequence[Span]
+) -> tuple[list[OpenRecord], float]:
     began, limit = time.perf_counter(), context.max_record_bytes + FRAME_BYTES
-    records = [
-        OpenRecord(
-            span,
-            b"" if span.problem or span.stop - span.start > limit else reader.read(span.shard, span.start, span.stop),
-        )
-        for span in spans
-    ]
-    context.tally.bytes += sum(len(record.data) for record in records)
-    return records, time.perf_counter() - began
+    shards, starts = [span.shard for span in spans], tuple([span.start for span in spans])
+    stops = tuple([span.start if span.problem or span.stop - span.start > limit else span.stop for span in spans])
+    size = sum(stops) - sum(starts)
+    data = reader.read_many(shards, starts, stops, pool.at_least(size))
+    context.tally.bytes += size
+    return make_all(OpenRecord, spans, data), time.perf_counter() - began
 
 
 def _cancel_all() -> None:

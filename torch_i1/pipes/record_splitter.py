@@ -6,6 +6,7 @@ from typing import Any
 from torchdata.nodes import BaseNode
 
 from torch_i1 import _checks
+from torch_i1._tuples import make_all
 from torch_i1.errors import ConfigError
 from torch_i1.order.recipe import State
 from torch_i1.pipes._bad_records import BadRecords, Outcome
@@ -16,6 +17,7 @@ from torch_i1.pipes._spans import Record, Span
 from torch_i1.pipes._stream_plan import StreamPlan
 from torch_i1.pipes.fsspec_opener import FsspecOpener, Opened, OpenRange, OpenRecord
 from torch_i1.pipes.span_planner import DEFAULT_BATCH_SIZE, SpanPlanner
+from torch_i1.tfrecord.chunks import sound_payloads
 from torch_i1.tfrecord.framing import find_problem, payload_of
 from torch_i1.tfrecord.splitting import Found, corrupt_record, describe_oversize
 
@@ -71,6 +73,10 @@ class RecordSplitter(Pipe[Any]):
         return self._check_all(self.replay_source(span))
 
     def _check_all(self, chunk: list[OpenRecord]) -> list[Record]:
+        spans, frames = zip(*chunk, strict=True) if chunk else ((), ())
+        if (payloads := sound_payloads(frames)) is not None:
+            self._bad_records.note_sound()
+            return make_all(Record, spans, payloads)
         return self._bad_records.settle(map(self._check, chunk), lambda span: self._check(*self.replay_source(span)))
 
     def _check(self, record: OpenRecord) -> Outcome[Record]:

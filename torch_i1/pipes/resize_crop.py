@@ -15,7 +15,9 @@ from torch_i1.pipes._buffers import ARRAY_TYPES, BufferPool
 from torch_i1.pipes._decoding import Decoding, Settings, Size, Transform
 from torch_i1.pipes._place import automatic_threads
 from torch_i1.pipes._spans import Columns, Span
+from torch_i1.pipes.caption_sampler import CaptionSampler
 from torch_i1.pipes.example_decoder import ExampleDecoder
+from torch_i1.pipes.span_planner import SpanPlanner
 
 DEFAULT_MAX_PIXELS = 100_000_000
 # Each task costs some time with the GIL, which a few images pay off.
@@ -56,6 +58,7 @@ class ResizeCrop(AheadPipe[Columns, Decoding]):
         self._bad_records = BadRecords(node, self.context)
         self._pool = BufferPool()
         self._threads = self._tasks_per_chunk = 1
+        _borrow_images(node)
 
     def reset(self, initial_state: State | None = None) -> None:
         super().reset(initial_state)
@@ -92,6 +95,14 @@ class ResizeCrop(AheadPipe[Columns, Decoding]):
 def image_keys_after(node: BaseNode[Columns]) -> tuple[str, ...]:
     decoder = find(ExampleDecoder, node)
     return ("image",) if decoder is None else decoder.schema.image_keys
+
+
+def _borrow_images(node: BaseNode[Columns]) -> None:
+    """Spare the copy of each encoded image, where no user's code sees it and it keeps no whole block in memory."""
+    decoder = node.source if type(node) is CaptionSampler else node
+    planner = find(SpanPlanner, node)
+    if type(decoder) is ExampleDecoder and planner and planner.order == "global":
+        decoder._lend_images = True
 
 
 def _check_size(size: object) -> Size | None:

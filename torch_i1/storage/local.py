@@ -5,7 +5,7 @@ import os
 import resource
 import stat
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 
@@ -13,6 +13,11 @@ from torch_i1.errors import I1Error, ReadError, SourceError
 from torch_i1.storage.shard import Shard, describe_change
 from torch_i1.storage.tree import AccessError, Entry, Tree
 from torch_i1.tfrecord.tfds import is_shard_name
+
+try:
+    import torch_i1.storage._native as _native
+except ImportError:
+    _native = None  # type: ignore[assignment]
 
 _TRANSIENT = {
     errno.EIO,
@@ -26,6 +31,7 @@ _TRANSIENT = {
 _ERRORS: dict[int | None, type[I1Error]] = {errno.ENOENT: SourceError, errno.EACCES: AccessError}
 _PAUSES = (0.0, 0.05, 0.2, 0.75, 2.0, 4.0)
 _MAX_KEPT = 8192
+_NO_FILE = (-1, 0, 0)
 
 # The descriptors of all readers in this process, since they draw on one limit.
 _open_descriptors: set[int] = set()
@@ -34,11 +40,12 @@ _open_descriptors: set[int] = set()
 class _OpenFile:
     """Closes with its last reference, so that no thread reads from a number that has been reused."""
 
-    __slots__ = ("fd",)
+    __slots__ = ("as_listed", "fd")
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, shard: Shard) -> None:
         self.fd = -1
-        self.fd = os.open(path, os.O_RDONLY)
+        self.fd = os.open(shard.path, os.O_RDONLY)
+        self.as_listed = self.fd, shard.size, int(shard.stamp)
         _open_descriptors.add(self.fd)
         if hasattr(os, "posix_fadvise"):
             with suppress(OSError):  # The next read is elsewhere, so read-ahead is waste.
@@ -89,8 +96,25 @@ class LocalReader:
         kind = _ERRORS.get(failure[0], ReadError)
         raise kind(f"{shard.path}, byte {start:,}: {failure[1]}. Check the file and the disk that it is on.")
 
+    def try_reading(
+        self, shards: Sequence[Shard], starts: tuple[int, ...], stops: tuple[int, ...], memory: memoryview
+    ) -> Sequence[memoryview | None]:
+        """All ranges in one call that needs no GIL. None is a range for ``read``, which retries and words errors."""
+        if not _native:
+            return [None] * len(shards)
+        files = [self._files.get(shard.path) or self._open_to_keep(shard) for shard in shards]
+        return _native.read_ranges(
+            tuple([file.as_listed if file else _NO_FILE for file in files]), starts, stops, memory
+        )
+
+    def _open_to_keep(self, shard: Shard) -> _OpenFile | None:
+        with suppress(OSError):
+            if shard.local and len(_open_descriptors) < self._allowance:
+                return self._open(shard)
+        return None
+
     def _read_once(self, shard: Shard, start: int, stop: int) -> bytes:
-        file = self._files.get(shard.path) or self._open(shard.path)
+        file = self._files.get(shard.path) or self._open(shard)
         try:
             data = os.pread(file.fd, stop - start, start)
             while len(data) < stop - start:
@@ -109,10 +133,10 @@ class LocalReader:
             raise OSError(errno.EIO, "the read ended early")
         return data
 
-    def _open(self, path: str) -> _OpenFile:
-        file = _OpenFile(path)
+    def _open(self, shard: Shard) -> _OpenFile:
+        file = _OpenFile(shard)
         if len(_open_descriptors) <= self._allowance:
-            self._files[path] = file
+            self._files[shard.path] = file
         return file
 
     def close(self) -> None:

@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from torch_i1.errors import ReadError
@@ -47,6 +47,13 @@ class RangeReader:
         if self._cancelled.is_set():
             raise ReadError(f"{shard.path}, byte {start:,}: the read was cancelled.")
         return self._local.read(shard, start, stop) if network is None else network.read(shard, start, stop)
+
+    def read_many(
+        self, shards: Sequence[Shard], starts: tuple[int, ...], stops: tuple[int, ...], memory: memoryview
+    ) -> list[bytes | memoryview]:
+        """As ``read`` of each range in turn. Local ones come as views of ``memory``, which must have room for all."""
+        views = self._local.try_reading(shards, starts, stops, memory)
+        return [self.read(shards[n], starts[n], stops[n]) if view is None else view for n, view in enumerate(views)]
 
     def cancel(self) -> None:
         """Make running and later reads raise ReadError."""

@@ -1,0 +1,81 @@
+#include "example.h"
+
+#include <string.h>
+
+/* The tags of length-delimited fields. A Feature's fields 1 to 3 are its bytes, floats and integers. */
+enum { FIELD_1 = 0x0A, FIELD_2 = 0x12, FIELD_3 = 0x1A };
+enum { MAX_LENGTH_BYTES = 4, MAX_VARINT_BYTES = 10 };
+
+static size_t size_of(Bytes bytes) { return (size_t)(bytes.end - bytes.start); }
+
+/* Leaves `message` as it is unless that field comes next, whole. */
+static bool take_field(Bytes *message, uint8_t tag, Bytes *field) {
+    const uint8_t *next = message->start;
+    if (next == message->end || *next++ != tag) return false;
+    size_t length = 0;
+    for (int i = 0; i < MAX_LENGTH_BYTES && next < message->end; i++) {
+        length |= (size_t)(*next & 0x7F) << 7 * i;
+        if (*next++ & 0x80) continue;
+        if (length > (size_t)(message->end - next)) return false;
+        *field = (Bytes){next, next + length};
+        message->start = field->end;
+        return true;
+    }
+    return false;
+}
+
+static bool take_only_field(Bytes message, uint8_t tag, Bytes *field) {
+    return take_field(&message, tag, field) && !size_of(message);
+}
+
+bool take_value(Bytes *list, Bytes *value) { return take_field(list, FIELD_1, value); }
+
+static bool is_bytes_list(Bytes list) {
+    for (Bytes value; take_value(&list, &value);) continue;
+    return !size_of(list);
+}
+
+static bool are_varints(Bytes packed) {
+    int continued = 0;
+    for (const uint8_t *byte = packed.start; byte < packed.end; byte++)
+        if ((continued = *byte & 0x80 ? continued + 1 : 0) == MAX_VARINT_BYTES) return false;
+    return !continued;
+}
+
+static bool holds_numbers(Bytes feature) {
+    Bytes list, packed;
+    const bool floats = take_only_field(feature, FIELD_2, &list);
+    if (!floats && !take_only_field(feature, FIELD_3, &list)) return false;
+    if (!size_of(list)) return true;
+    return take_only_field(list, FIELD_1, &packed) && (floats ? size_of(packed) % 4 == 0 : are_varints(packed));
+}
+
+static bool is_ascii(Bytes text) {
+    for (const uint8_t *byte = text.start; byte < text.end; byte++)
+        if (*byte & 0x80) return false;
+    return true;
+}
+
+static bool are_equal(Bytes a, Bytes b) {
+    return size_of(a) == size_of(b) && memcmp(a.start, b.start, size_of(a)) == 0;
+}
+
+bool find_bytes_lists(Bytes payload, const Bytes *names, size_t count, Bytes *lists) {
+    Bytes features, entry, key, feature, list;
+    size_t found = 0;
+    memset(lists, 0, count * sizeof *lists);
+    if (!take_only_field(payload, FIELD_1, &features)) return false;
+    while (take_field(&features, FIELD_1, &entry)) {
+        if (!take_field(&entry, FIELD_1, &key) || !is_ascii(key) || !take_only_field(entry, FIELD_2, &feature))
+            return false;
+        const bool holds_bytes = take_only_field(feature, FIELD_1, &list);
+        if (holds_bytes ? !is_bytes_list(list) : !holds_numbers(feature)) return false;
+        for (size_t i = 0; i < count; i++) {
+            if (!are_equal(key, names[i])) continue;
+            if (!holds_bytes || lists[i].start) return false;
+            lists[i] = list;
+            found++;
+        }
+    }
+    return !size_of(features) && found == count;
+}
