@@ -48,13 +48,13 @@ def train(source):
     model = TinyDenoiser()
     optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
     first = next(batches)
-    print(f"A batch: {tuple(first['image'].shape)}, whose first caption is {first['caption'][0][:70]!a}")
+    print(f"A batch: {tuple(first['image'].shape)}, whose first caption is {first['caption'][0][:70]!r}")
 
     began = time.perf_counter()
     for report in range(1, REPORTS + 1):
         losses = []
         for batch in itertools.islice(batches, STEPS_PER_REPORT):
-            loss = model(batch["image"] / 127.5 - 1, batch["caption"])
+            loss = model(batch["image"], batch["caption"])
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -68,6 +68,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", nargs="?", help="a folder of shards, a glob, a URL or a Hub id")
     source = parser.parse_args().source
+    sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal can show every caption.
     with tempfile.TemporaryDirectory(prefix="torch_i1-demo-") as folder:
         if source is None:
             write_shapes(folder)

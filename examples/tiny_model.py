@@ -17,8 +17,10 @@ class TinyDenoiser(nn.Module):
         self.decode = nn.Conv2d(WIDTH, 3, 3, padding=1)
 
     def forward(self, images, captions):
-        """The loss on a batch."""
-        clean = functional.adaptive_avg_pool2d(images, SIDE)
+        """The loss on a batch, whose images are floats in [-1, 1], or uint8."""
+        clean = functional.interpolate(images, SIDE)
+        if clean.dtype == torch.uint8:
+            clean = clean / 127.5 - 1
         noise = torch.randn_like(clean)
         features = self.encode(clean + noise) + self.embed(captions, images.device)[:, :, None, None]
         return functional.mse_loss(self.decode(functional.silu(features)), noise)

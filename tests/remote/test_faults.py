@@ -54,6 +54,7 @@ def test_a_bit_flipped_on_the_way_is_fetched_again_and_one_in_the_file_is_damage
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_an_outage_is_never_skipped_and_the_next_loop_carries_on_after_it(folder, options, workers):
+    options |= {"buffer_bytes": 50_000, "batch_size": 4}  # So that no worker can have fetched its share by then.
     with serve_hub(folder) as hub:
         expected = rows(loader_for("org/name", workers=workers, **options))
         loader = loader_for("org/name", workers=workers, on_error="skip", retry_for=0.2, **options)
@@ -92,10 +93,11 @@ def test_an_interrupt_closes_a_loader_whose_reads_have_stalled(folder, options, 
     with serve_hub(folder) as hub:
         loader = loader_for("org/name", workers=workers, **options)
         hub.opt.fail_every, hub.opt.fail_mode = 1, "stall"
+        earlier = set(threading.enumerate())
         with pytest.raises(KeyboardInterrupt):
             threading.Thread(target=interrupt, daemon=True).start()
             list(loader)
-        assert not [thread for thread in threading.enumerate() if thread.name.startswith("torch_i1")]
+        assert not [thread for thread in set(threading.enumerate()) - earlier if thread.name.startswith("torch_i1")]
         assert not multiprocessing.active_children()
         hub.opt.fail_every = 0
         assert sorted(numbers(loader)) == list(range(120))

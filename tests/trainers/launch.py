@@ -1,5 +1,6 @@
 """Starting jobs that listen on loopback alone and leave no process behind. As a script, this is torchrun."""
 
+import importlib
 import os
 import socket
 import subprocess
@@ -25,8 +26,15 @@ def loopback_store():
     return TCPStore("127.0.0.1", port, master_listen_fd=listener.detach(), **options)
 
 
-def torchrun(ranks, script, *arguments):
-    return [sys.executable, __file__, f"--nproc-per-node={ranks}", script, *arguments]
+def joining(store):
+    """The variables that make a job's ranks meet at this store."""
+    return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port), "TORCHELASTIC_USE_AGENT_STORE": "True"}
+
+
+def torchrun(ranks, script, *arguments, preload=None):
+    """With `preload`, torchrun imports that module and forks its ranks, which saves each of them seconds."""
+    forking = ["--run-path", "--start-method=fork"] if preload else []
+    return [sys.executable, __file__, preload or "", f"--nproc-per-node={ranks}", *forking, script, *arguments]
 
 
 def python(script, *arguments):
@@ -53,7 +61,8 @@ class Job:
 @contextmanager
 def start(command, *, cwd=None, **variables):
     environment = os.environ | variables
-    environment["PYTHONPATH"] = str(ROOT)
+    environment["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "examples")])
+    environment["OMP_NUM_THREADS"] = "1"
     environment["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     environment["CUDA_VISIBLE_DEVICES"] = ""
     with tempfile.NamedTemporaryFile() as log:
@@ -77,5 +86,8 @@ def run(command, **options):
 if __name__ == "__main__":
     from torch.distributed.run import main
 
+    preload, *arguments = sys.argv[1:]
+    for module in ["torch._dynamo", "torch_i1.loader", preload] if preload else []:
+        importlib.import_module(module)
     store = loopback_store()
-    main(["--master-addr=127.0.0.1", f"--master-port={store.port}", *sys.argv[1:]])
+    main(["--master-addr=127.0.0.1", f"--master-port={store.port}", *arguments])

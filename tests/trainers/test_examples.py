@@ -55,11 +55,8 @@ def check_demo(output):
 
 def test_the_demo_needs_no_data_and_no_extras(tmp_path):
     extras = ["accelerate", "cupy", "lightning", "matplotlib", "psutil", "s3fs", "scipy", "skimage", "transformers"]
-    script = (
-        f"import runpy, sys; sys.modules.update(dict.fromkeys({extras})); sys.path.insert(0, sys.argv.pop());"
-        "runpy.run_module('demo', run_name='__main__')"
-    )
-    check_demo(launch.run(launch.python("-c", script, EXAMPLES), cwd=tmp_path))
+    script = f"import sys; sys.modules.update(dict.fromkeys({extras})); import demo; demo.main()"
+    check_demo(launch.run(launch.python("-c", script), cwd=tmp_path))
 
 
 @pytest.mark.parametrize("kind", ["plain", "gzip"])
@@ -94,15 +91,10 @@ def test_stream_from_hub(example, data):
 
 def test_train_ddp(data, tmp_path):
     options = [EXAMPLES / "train_ddp.py", data, "--save-every=1"]
-    output = launch.run(launch.torchrun(2, *options, "--steps=2"), cwd=tmp_path)
-    store = launch.loopback_store()
-    output += launch.run(launch.python(*options, "--steps=4"), cwd=tmp_path, RANK="0", WORLD_SIZE="1", **joining(store))
+    output = launch.run(launch.torchrun(2, *options, "--steps=2", preload="torch"), cwd=tmp_path)
+    output += launch.run(launch.torchrun(1, *options, "--steps=4", preload="torch"), cwd=tmp_path)
     expected = [(str(step), name) for step, name in enumerate(first_names(data, 4, batch_size=24), 1)]
     assert re.findall(r"step (\d+): began with (\d+)", output) == expected
-
-
-def joining(store):
-    return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port), "TORCHELASTIC_USE_AGENT_STORE": "True"}
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
@@ -110,7 +102,7 @@ def test_train_lightning(example, data, tmp_path):
     # Lightning starts the second process itself. 36 records are 18 a rank, in steps of 8, 8 and 2.
     command = launch.python(EXAMPLES / "train_lightning.py", data, "--devices=2", "--epochs=1", "--save-every=3")
     store = launch.loopback_store()
-    assert "step 3: this rank has trained on 18 images" in launch.run(command, cwd=tmp_path, **joining(store))
+    assert "step 3: this rank has trained on 18 images" in launch.run(command, cwd=tmp_path, **launch.joining(store))
     # Alone, an epoch is five steps. The last checkpoint is from two steps before the end.
     options = ["train_lightning.py", data, "--save-every=4", "--checkpoints=alone"]
     assert "step 10: this rank has trained on 72 images" in example(*options)
@@ -120,7 +112,7 @@ def test_train_lightning(example, data, tmp_path):
 def test_train_accelerate(data, tmp_path):
     # An epoch on two ranks is three steps, so the checkpoint is from 16 records into the second.
     options = [EXAMPLES / "train_accelerate.py", data, "--save-every=4"]
-    first = launch.run(launch.torchrun(2, *options), cwd=tmp_path)
+    first = launch.run(launch.torchrun(2, *options, preload="accelerate"), cwd=tmp_path)
     assert re.findall(r"epoch (\d): (\d+) images", first) == [("0", "20"), ("1", "20")]
     second = launch.run(launch.python(*options, "--epochs=3"), cwd=tmp_path)
     assert re.findall(r"epoch (\d): (\d+) images", second) == [("1", "24"), ("2", "40")]

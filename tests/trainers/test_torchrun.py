@@ -48,7 +48,7 @@ def lives(folder):
     write_data(folder)
     run_and_kill(folder)
     for ranks in (3, 1):
-        launch.run(launch.torchrun(ranks, JOB, folder, 0, LAST_STEPS[ranks]))
+        launch.run(launch.torchrun(ranks, JOB, folder, 0, LAST_STEPS[ranks], preload="torch.distributed.checkpoint"))
     return {ranks: [torch.load(folder / f"seen{ranks}-{rank}.pt") for rank in range(ranks)] for ranks in LAST_STEPS}
 
 

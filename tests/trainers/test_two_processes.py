@@ -18,8 +18,8 @@ def data(tmp_path_factory):
     return make_dataset(tmp_path_factory.mktemp("data"), [6, 5, 7, 3])
 
 
-def run_job(name, data, out):
-    output = launch.run(launch.torchrun(2, launch.JOBS / name, data, out))
+def run_job(trainer, data, out):
+    output = launch.run(launch.torchrun(2, launch.JOBS / f"{trainer}_job.py", data, out, preload=trainer))
     return [torch.load(out / f"{rank}.pt") for rank in range(2)], output
 
 
@@ -46,7 +46,7 @@ def check_resumes(ranks, data, job, hooks, **options):
 
 
 def test_lightning(data, tmp_path):
-    ranks, output = run_job("lightning_job.py", data, tmp_path)
+    ranks, output = run_job("lightning", data, tmp_path)
 
     check_epochs(ranks)
     check_resumes(ranks, data, "finite", {"batch", "validation", "epoch"})
@@ -63,7 +63,7 @@ def test_lightning(data, tmp_path):
 
 
 def test_accelerate(data, tmp_path):
-    ranks, _ = run_job("accelerate_job.py", data, tmp_path)
+    ranks, _ = run_job("accelerate", data, tmp_path)
 
     check_epochs(ranks)
     check_resumes(ranks, data, "finite", {"start", "batch", "epoch"})

@@ -33,7 +33,8 @@ def states_for_checkpointer(own: State) -> list[State] | None:
     rank, world_size = process_group_rank() or (0, 1)
     if world_size == 1 or (checkpointer := calling_checkpointer()) is None:
         return None
-    store = dist.PrefixStore(f"torch_i1/save{next(_saves)}", dist.distributed_c10d._get_default_store())
+    default_store = dist.distributed_c10d._get_default_store()
+    store = dist.PrefixStore(f"torch_i1/save{next(_saves)}", default_store)  # type: ignore[attr-defined]
     if rank:
         store.set(str(rank), json.dumps(own))
         return None
