@@ -7,7 +7,7 @@ from torch_i1.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES, masked_crc, pa
 from torch_i1.tfrecord.shard_bytes import ReadRange
 
 # Small enough to be checksummed from the processor's cache, and large enough for a disk.
-_READ_BYTES = 2 * 2**20
+_READ_BYTES = 2**20
 _read_checksum = struct.Struct("<I").unpack_from
 
 
