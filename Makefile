@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
+CUDA ?= cuda13
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 BUILD_INPUTS := setup.cfg setup.py constraints.txt $(shell find torch_i1 -name '*.[ch]')
 
-.PHONY: demo test lint
+.PHONY: demo test lint fuzz test-neon test-gpu test-tensorflow bench
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py $(if $(SOURCE),"$(SOURCE)")
@@ -17,6 +18,24 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+fuzz: $(VENV)/.dev
+	PYTHON=$(BIN)/python tests/fuzz/run.sh
+
+test-neon:
+	tests/fuzz/neon.sh
+
+test-gpu: $(VENV)/.dev
+	$(INSTALL) --editable '.[$(CUDA)]'
+	$(BIN)/python -c "import cupy, torch; assert torch.cuda.is_available(), 'This torch sees no GPU.'"
+	$(BIN)/python -m pytest -m gpu tests/align
+	$(BIN)/python -m benchmarks.align
+
+test-tensorflow: $(VENV)/.core .venv-tensorflow/.installed
+	.venv-tensorflow/bin/python tests/tensorflow/check.py $(BIN)/python
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks.peers
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -24,6 +43,15 @@ $(VENV)/.core: $(BUILD_INPUTS) | $(BIN)/python
 	$(INSTALL) --editable .
 	touch $@
 
+$(VENV)/.bench: $(BUILD_INPUTS) | $(BIN)/python
+	$(INSTALL) --editable '.[bench]'
+	touch $@ $(VENV)/.core
+
 $(VENV)/.dev: $(BUILD_INPUTS) | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
-	touch $@ $(VENV)/.core
+	touch $@ $(VENV)/.core $(VENV)/.bench
+
+.venv-tensorflow/.installed: tests/tensorflow/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
+	touch $@
