@@ -10,6 +10,8 @@ import torch
 
 from torch_i1._running.blueprint import Blueprint, close_abandoned, order_state
 from torch_i1._running.shared_memory import check_room_for, warn_if_tiny
+from torch_i1._running.shared_pool import SharedPool, is_worth_sharing
+from torch_i1._running.worker_sample import WorkerSample
 from torch_i1.errors import StateError
 from torch_i1.order.recipe import Layout, State
 from torch_i1.pipes._batches import count_rows, sample_at
@@ -33,14 +35,15 @@ class DatasetIterator(Iterator[Columns]):
         self._rows_given = 0
         self._state: State | None = None
         self._ending: BaseException | None = None
-        self._room_checked = torch.utils.data.get_worker_info() is None
+        self._shared = None if torch.utils.data.get_worker_info() is None else SharedPool()
+        self._room_checked = self._shared is None
         weakref.finalize(self, close_abandoned, self._chain, os.getpid()).atexit = False
 
     def __next__(self) -> Columns:
         if self._ending is not None:
             raise self._ending
         try:
-            return self._next_sample() if self._by_sample else self._next_chunk()
+            return self._next_sample() if self._by_sample else self._next_batch()
         except StopIteration:
             self._close(StopIteration)  # type: ignore[arg-type]
             raise
@@ -72,9 +75,14 @@ class DatasetIterator(Iterator[Columns]):
                 warn_if_tiny(self._layout)
             else:
                 check_room_for(chunk, self._layout.workers)
-        if not self._by_sample:
-            self._state = order_state(self._chain.state_dict())
         return chunk
+
+    def _next_batch(self) -> Columns:
+        batch = self._next_chunk()
+        self._state = order_state(self._chain.state_dict())
+        if self._shared is None:
+            return batch
+        return {name: self._shared.copy(value) if is_worth_sharing(value) else value for name, value in batch.items()}
 
     def _next_sample(self) -> Columns:
         # The state is the one from before the current chunk, and how many of its rows have been given.
@@ -92,6 +100,9 @@ class DatasetIterator(Iterator[Columns]):
                 is_image = name in self._blueprint.schema.image_keys
                 converted = self._pool.convert(value, self._blueprint.dtype) if is_image else value
                 sample[name] = value.clone() if converted is value else converted
+        if self._shared is not None:
+            sample = WorkerSample(sample)
+            sample.pool = self._shared
         return sample
 
     def _close(self, ending: BaseException) -> None:

@@ -16,14 +16,12 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from torch_i1._running.blueprint import Blueprint, order_state
 from torch_i1._running.shared_memory import check_room_for
+from torch_i1._running.shared_pool import SharedPool, is_worth_sharing
 from torch_i1.errors import I1Error
 from torch_i1.order.recipe import Layout, State
 from torch_i1.pipes._base import Node, lineage
 from torch_i1.pipes._context import Tally
 from torch_i1.pipes._spans import Columns
-
-# Shared memory costs a file and a handshake for each tensor, which is dearer than copying a small one.
-_SHARE_FROM_BYTES = 2**18
 
 
 @dataclass
@@ -129,14 +127,14 @@ class _Worker(IterableDataset[_Delivery]):
         planner.preset_state = self.state
         chain = self.blueprint.chain(planner, torch.uint8)
         threading.Thread(target=_cancel_on_signal, args=(self.stop, chain), daemon=True).start()
-        news = _changes(tally)
+        news, pool = _changes(tally), SharedPool()
         failure = None
         try:
             for number, batch in enumerate(chain):
                 if number == 0:
                     check_room_for(batch or {}, self.layout.workers, prefetch=self.prefetch)
                 state = order_state(chain.state_dict())
-                yield _Delivery(planner.layout.worker, next(news), state, *_pack(batch or {}))
+                yield _Delivery(planner.layout.worker, next(news), state, *_pack(batch or {}, pool))
         except I1Error as error:
             failure = error  # As a value, since a DataLoader would bury its message in a traceback.
         finally:
@@ -170,13 +168,15 @@ class _Plain:
     array: Any
 
 
-def _pack(batch: Columns) -> tuple[Columns, bytes]:
+def _pack(batch: Columns, pool: SharedPool) -> tuple[Columns, bytes]:
     """Done here, since a failure in a DataLoader's own sending thread loses the batch and hangs the trainer."""
     shared: Columns = dict.fromkeys(batch)
     rest = {}
     for name, value in batch.items():
-        if isinstance(value, torch.Tensor) and (value.nbytes >= _SHARE_FROM_BYTES or value.dtype == torch.bfloat16):
-            shared[name] = value.detach().share_memory_()
+        value = value.detach() if isinstance(value, torch.Tensor) else value
+        # NumPy has no bfloat16.
+        if is_worth_sharing(value) or (isinstance(value, torch.Tensor) and value.dtype == torch.bfloat16):
+            shared[name] = pool.copy(value)
         else:
             rest[name] = _Plain(value.numpy(force=True)) if isinstance(value, torch.Tensor) else value
     return shared, pickle.dumps(rest)
