@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -81,6 +82,10 @@ class GlobalOrder:
 
     def draws(self, progress: Progress, positions: range) -> list[Draw]:
         bases, sizes, epoch, draws = progress.bases, self.sizes, progress.epoch, []
+        if len(sizes) == 1 and positions:
+            passes, slot = divmod(bases[0] + positions[0], sizes[0])
+            if slot + len(positions) <= sizes[0]:  # Within one pass of one source, the slots just count up.
+                return make_all(Draw, repeat(0), repeat(epoch + passes), range(slot, slot + len(positions)))
         for source, served in map(self._mixture.locate, positions):
             passes, slot = divmod(bases[source] + served, sizes[source])
             draws.append((source, epoch + passes, slot))

@@ -1,8 +1,11 @@
 """The shells that our pipes are built on."""
 
+import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, ClassVar, Generic, TypeVar
 
 from torchdata.nodes import BaseNode
@@ -45,6 +48,14 @@ def call(function: Callable[..., T], *arguments: Any) -> T:
         return function(*arguments)
     except StopIteration as error:
         raise RuntimeError("A function in the data pipeline raised StopIteration.") from error
+
+
+def _never_preempt() -> None:
+    """Keeps this thread's share of the cores, but stops it from displacing its waker, who holds the GIL."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 class Node(BaseNode[T]):
@@ -93,7 +104,7 @@ class Node(BaseNode[T]):
     def threads(self, count: int) -> ThreadPoolExecutor:
         """This pipe's own threads, which start on first use, and so after any fork."""
         if self._executor is None:
-            self._executor = ThreadPoolExecutor(count, f"{THREAD_PREFIX}-{type(self).__name__}")
+            self._executor = ThreadPoolExecutor(count, f"{THREAD_PREFIX}-{type(self).__name__}", _never_preempt)
         return self._executor
 
     def cancel(self) -> None:

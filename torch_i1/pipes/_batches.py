@@ -39,7 +39,10 @@ def stack(values: Any) -> Any:
     """One tensor where the values are numbers or tensors of one shape, and a list otherwise."""
     if not isinstance(values, list) or isinstance(values[0], str | bytes):
         return values
-    if all(isinstance(value, bool | int | float | np.number | np.bool_) for value in values):
+    kinds = set(map(type, values))
+    if kinds in ({int}, {bool}):  # Every batch has such columns, and torch.tensor takes several times as long.
+        return torch.from_numpy(np.fromiter(values, bool if bool in kinds else np.int64, len(values)))
+    if all(issubclass(kind, bool | int | float | np.number | np.bool_) for kind in kinds):
         return torch.tensor(values)
     values = [torch.from_numpy(value.copy()) if isinstance(value, np.ndarray) else value for value in values]
     if all(isinstance(value, torch.Tensor) and value.shape == values[0].shape for value in values):

@@ -4,14 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain, compress, filterfalse, repeat
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from torch_i1._tuples import make_all
 from torch_i1.errors import ImageError
 from torch_i1.image import Placement, decode_into, image_size, scaled_size
+from torch_i1.order.hashing import words
 from torch_i1.pipes._bad_records import Outcome, locate
 from torch_i1.pipes._base import call
 from torch_i1.pipes._batches import check_sample, sample_at, stack
@@ -45,8 +48,11 @@ class Decoding:
         self._errors: dict[int, ImageError] = {}
         self._transformed: dict[int, Columns] = {}
         self._outputs: dict[str, Any] = {}
-        self.batch = {name: None if name in settings.image_keys else stack(values) for name, values in chunk.items()}
-        del self.batch["origin"]
+        self.batch = {
+            name: None if name in settings.image_keys else stack(values)
+            for name, values in chunk.items()
+            if name != "origin"
+        }
         rows = len(self._origins)
         if settings.image_keys:
             self._lay_out(pool)
@@ -59,6 +65,7 @@ class Decoding:
 
     def wait(self) -> bool:
         """Whether ``batch`` is the result. Otherwise it must be put together from ``outcomes``."""
+        self._tasks[-1].exception()  # The last to start: waiting for it first saves wake-ups.
         # Popped, as a failed task's traceback refers back to this object.
         while self._tasks:
             self._tasks.pop(0).result()
@@ -76,8 +83,10 @@ class Decoding:
 
     def _lay_out(self, pool: BufferPool) -> None:
         settings = self._settings
-        originals = [self._measure(row) for row in range(len(self._origins))]
-        self._placements = self._place(originals)
+        originals = list(map(self._measure, range(len(self._origins))))
+        scaled = list(map(_scaled_size, originals, repeat(settings.size))) if settings.size else originals
+        offsets, flips = self._place(scaled)
+        self._placements = make_all(Placement, scaled, *offsets.T.tolist(), flips)
         dtype = torch.uint8 if settings.transform else settings.dtype
         for key in settings.image_keys:
             if settings.size or len(set(originals)) == 1:
@@ -86,8 +95,8 @@ class Decoding:
             else:
                 self._outputs[key] = [pool.empty((3, *size), dtype) for size in originals]
                 self.batch[key] = list(map(as_tensor, self._outputs[key]))
-        self.batch["original_size"] = torch.from_numpy(np.array(originals))
-        self.batch["crop_offset"] = torch.from_numpy(np.array([placement[1:3] for placement in self._placements]))
+        self.batch["original_size"] = torch.from_numpy(_as_array(originals))
+        self.batch["crop_offset"] = torch.from_numpy(offsets)
 
     def _measure(self, row: int) -> Size:
         max_pixels = self._settings.max_pixels
@@ -105,36 +114,37 @@ class Decoding:
             return 1, 1
         return size
 
-    def _place(self, originals: Sequence[Size]) -> list[Placement]:
+    def _place(self, scaled: Sequence[Size]) -> tuple[NDArray[np.int64], list[bool]]:
+        """Each crop's top and left, and whether it is mirrored."""
         settings = self._settings
-        scaled = [_scaled_size(original, settings.size) for original in originals] if settings.size else originals
-        spare = np.array(scaled, np.uint64) - np.array(settings.size or scaled, np.uint64)
+        spare = _as_array(scaled) - settings.size if settings.size else np.zeros((len(scaled), 2), np.int64)
         offsets, flips = spare // 2, [False] * len(scaled)
         if settings.random_crop or settings.flip:
             dice = Dice(self._origins)
             if settings.random_crop:
-                offsets = np.stack([dice.roll("top"), dice.roll("left")], axis=1) % (spare + 1)
+                rolls = np.stack([dice.roll("top"), dice.roll("left")], axis=1)
+                offsets = (rolls % words(spare + 1)).astype(np.int64)
             if settings.flip:
                 flips = (dice.roll("flip") % 2 == 1).tolist()
-        return make_all(Placement, scaled, *offsets.T.tolist(), flips)
+        return offsets, flips
 
     def _work(self, share: range) -> None:
         settings = self._settings
-        rows = [row for row in share if row not in self._errors]
+        rows = list(filterfalse(self._errors.__contains__, share))
         for key in settings.image_keys:
-            images, outputs = self._chunk[key], self._outputs[key]
-            errors = decode_into(
-                [images[row] for row in rows],
-                [self._placements[row] for row in rows],
-                [outputs[row] for row in rows],
-                max_pixels=settings.max_pixels,
-            )
-            for row, error in zip(rows, errors, strict=True):
-                if error is not None:
-                    self._errors.setdefault(row, error if key == "image" else ImageError(f"in {key!r}, {error}"))
+            columns = self._chunk[key], self._placements, self._outputs[key]
+            images, placements, outputs = (list(map(column.__getitem__, rows)) for column in columns)
+            errors = decode_into(images, placements, outputs, max_pixels=settings.max_pixels)
+            for row, error in compress(zip(rows, errors, strict=True), errors):
+                assert error is not None
+                self._errors.setdefault(row, error if key == "image" else ImageError(f"in {key!r}, {error}"))
         if settings.transform:
             for row in rows:
                 if row not in self._errors:
                     generator = torch.Generator().manual_seed(self._seeds[row])
                     result = call(settings.transform, sample_at(self.batch, row), generator)
                     self._transformed[row] = check_sample(result, "transform")
+
+
+def _as_array(sizes: Sequence[Size]) -> NDArray[np.int64]:
+    return np.fromiter(chain.from_iterable(sizes), np.int64, 2 * len(sizes)).reshape(-1, 2)

@@ -20,8 +20,6 @@ from torch_i1.pipes.example_decoder import ExampleDecoder
 from torch_i1.pipes.span_planner import SpanPlanner
 
 DEFAULT_MAX_PIXELS = 100_000_000
-# Each task costs some time with the GIL, which a few images pay off.
-_IMAGES_PER_TASK = 8
 
 
 class ResizeCrop(AheadPipe[Columns, Decoding]):
@@ -69,8 +67,7 @@ class ResizeCrop(AheadPipe[Columns, Decoding]):
         return 1 + -(-self._threads // self._tasks_per_chunk)
 
     def launch(self, chunk: Columns) -> Decoding:
-        rows = count_rows(chunk)
-        self._tasks_per_chunk = max(1, min(rows, self._threads), min(rows // _IMAGES_PER_TASK, 2 * self._threads))
+        self._tasks_per_chunk = min(count_rows(chunk), self._threads)
         return Decoding(chunk, self.settings, self._pool, self.threads(self._threads), self._tasks_per_chunk)
 
     def finish(self, job: Decoding) -> Columns:

@@ -7,7 +7,7 @@ Policy: TypeAlias = Callable[[Sequence[str], int], str]
 
 
 def _short2(captions: Sequence[str], draw: int) -> str:
-    return sorted(captions, key=len)[draw % min(2, len(captions))]
+    return captions[0] if len(captions) == 1 else sorted(captions, key=len)[draw % 2]
 
 
 # Each takes at least one caption, and a random word.
