@@ -32,7 +32,8 @@ def in_fresh_process(function: Callable[..., T], *arguments: Any) -> T:
 def anonymous_megabytes(pid: int | str = "self") -> float:
     """Resident memory that no file backs, and that the kernel therefore cannot drop."""
     fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-    return sum(int(fields[name].split()[0]) for name in ("RssAnon", "RssShmem")) * 1024 / 1e6
+    # A process that has just ended has no such fields.
+    return sum(int(fields.get(name, "0").split()[0]) for name in ("RssAnon", "RssShmem")) * 1024 / 1e6
 
 
 def link_shards(folder: Path, source: Path, count: int, *, first: int = 0) -> Path:

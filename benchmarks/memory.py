@@ -6,6 +6,8 @@ Run it from the repository's root: python -m benchmarks.memory. It fails if memo
 import multiprocessing
 import statistics
 import tempfile
+from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 
 from torch.utils.data import DataLoader
@@ -28,15 +30,24 @@ LOADERS = {
 }
 
 
-def megabytes_by_pass(name: str, folder: Path, cache: Path, passes: int) -> list[float]:
-    """Each pass's median, over its batches, of the sum over this process and its workers."""
+def megabytes_during(batches: Iterable[object]) -> float:
+    """The median, over the batches, of the sum over this process and its workers."""
+    workers = multiprocessing.active_children
+    return statistics.median(
+        anonymous_megabytes() + sum(anonymous_megabytes(each.pid) for each in workers()) for _ in batches
+    )
+
+
+def ten_passes(name: str, folder: Path, cache: Path) -> list[float]:
     multiprocessing.set_start_method("fork", force=True)
-    loader, medians = LOADERS[name](folder, cache_dir=cache), []
-    for _ in range(passes):
-        workers = multiprocessing.active_children
-        sums = [anonymous_megabytes() + sum(anonymous_megabytes(each.pid) for each in workers()) for _ in loader]
-        medians.append(statistics.median(sums))
-    return medians
+    loader = LOADERS[name](folder, cache_dir=cache)
+    return [megabytes_during(loader) for _ in range(10)]
+
+
+def one_long_loop(name: str, folder: Path, cache: Path) -> float:
+    """Buffers are made as a loop comes to need them, so two datasets compare only over the same steps."""
+    multiprocessing.set_start_method("fork", force=True)
+    return megabytes_during(islice(LOADERS[name](folder, cache_dir=cache, repeat=True), 10 * RECORDS // 64))
 
 
 def main() -> None:
@@ -45,10 +56,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         cache, tenfold = Path(scratch, "cache"), link_shards(Path(scratch, "tenfold"), photos, 10 * SHARDS)
         for name in LOADERS:
-            passes = in_fresh_process(megabytes_by_pass, name, photos, cache, 10)
-            (large,) = in_fresh_process(megabytes_by_pass, name, tenfold, cache, 1)
+            passes = in_fresh_process(ten_passes, name, photos, cache)
+            small, large = (in_fresh_process(one_long_loop, name, folder, cache) for folder in (photos, tenfold))
             print(f"{name}, MB in each pass over {RECORDS:,} records: {', '.join(f'{each:,.0f}' for each in passes)}")
-            growth, excess = statistics.mean(passes[-3:]) - statistics.mean(passes[:3]), large - statistics.mean(passes)
+            growth, excess = statistics.mean(passes[-3:]) - statistics.mean(passes[:3]), large - small
             targets.check(
                 f"{growth:+,.0f} MB from the first three passes to the last three", flat, growth <= ALLOWANCE_MB
             )

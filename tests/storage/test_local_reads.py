@@ -125,3 +125,12 @@ def test_reads_after_cancel_or_close_raise(shard, end):
     end(reader := RangeReader())
     with pytest.raises(ReadError, match="cancelled"):
         reader.read(shard, 0, 5)
+
+
+def test_a_read_to_hold_gives_the_files_bytes_until_it_is_cancelled(shard, content):
+    with RangeReader() as reader:
+        for start, stop in [(0, len(content)), (7, 200_000), (5, 9)]:
+            assert reader.read_to_hold(shard, start, stop) == content[start:stop]
+        reader.cancel()
+        with pytest.raises(ReadError, match="cancelled"):
+            reader.read_to_hold(shard, 0, len(content))

@@ -234,3 +234,11 @@ def test_a_long_read_that_is_cut_fetches_and_holds_its_bytes_once(tmp_path):
     assert server.stats["body_bytes"] < 1.1 * size
     assert peak < 1.25 * size
     assert left < 0.25 * size
+
+
+def test_a_read_to_hold_gives_the_files_bytes_through_a_cut(remote):
+    vars(remote.server.opt).update(fail_every=2, fail_mode="cut")
+    with remote.reader() as reader:
+        for start, stop in [(0, 300_048), (7, 200_000), (5, 9)]:
+            assert reader.read_to_hold(remote.shard, start, stop) == remote.content[start:stop]
+    assert remote.retries

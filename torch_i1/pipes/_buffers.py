@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from torch_i1._pages import WORTH_MAPPING_BYTES, map_pages
 from torch_i1.image import convert_into
 
 # NumPy has no bfloat16, so the decoder writes its bits.
@@ -18,10 +19,8 @@ ARRAY_TYPES: dict[torch.dtype, type[np.generic]] = {
     torch.bfloat16: np.uint16,
     torch.uint8: np.uint8,
 }
-_WORTH_KEEPING_BYTES = 2**17
 _IDLE_BYTES = 2**28
 _SIZES_KEPT = 4
-_ALIGNMENT = 64
 
 
 def as_tensor(array: NDArray[Any]) -> torch.Tensor:
@@ -37,7 +36,7 @@ class BufferPool:
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> NDArray[Any]:
         size = math.prod(shape) * dtype.itemsize
-        if size < _WORTH_KEEPING_BYTES:
+        if size < WORTH_MAPPING_BYTES:
             return np.empty(shape, ARRAY_TYPES[dtype])
         idle = self._idle.get(size)
         if idle is None:
@@ -47,8 +46,7 @@ class BufferPool:
         try:
             memory = idle.pop()
         except IndexError:
-            raw = np.empty(size + _ALIGNMENT, np.uint8)
-            memory = raw[-raw.ctypes.data % _ALIGNMENT :][:size].data
+            memory = map_pages(size)
         # Views of this array refer to it and not to `memory`, which is no array. So it dies last.
         lease = np.frombuffer(memory, ARRAY_TYPES[dtype])
         weakref.finalize(lease, idle.append, memory).atexit = False

@@ -132,7 +132,7 @@ class Decoding:
         settings = self._settings
         rows = list(filterfalse(self._errors.__contains__, share))
         for key in settings.image_keys:
-            columns = self._chunk[key], self._placements, self._outputs[key]
+            columns: list[Any] = [self._chunk[key], self._placements, self._outputs[key]]
             images, placements, outputs = (list(map(column.__getitem__, rows)) for column in columns)
             errors = decode_into(images, placements, outputs, max_pixels=settings.max_pixels)
             for row, error in compress(zip(rows, errors, strict=True), errors):

@@ -120,7 +120,7 @@ class FsspecOpener(AheadPipe[Opened, _Job]):
 
 
 def _read_range(reader: RangeReader, context: Context, shard: Shard, start: int, stop: int) -> Buffer:
-    data = reader.read(shard, start, stop)
+    data = reader.read_to_hold(shard, start, stop)
     context.tally.bytes += stop - start
     return data
 

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+from torch_i1._pages import WORTH_MAPPING_BYTES, map_pages
 from torch_i1.errors import ReadError
 from torch_i1.storage.local import LocalReader
 from torch_i1.storage.options import StorageOptions, check_retry_for
@@ -41,12 +42,27 @@ class RangeReader:
 
     def read(self, shard: Shard, start: int, stop: int) -> bytes:
         """Exactly the bytes from `start` up to `stop`, or else a ReadError or a SourceError."""
+        network = self._network_for(shard, start, stop)
+        return self._local.read(shard, start, stop) if network is None else network.read(shard, start, stop)
+
+    def read_to_hold(self, shard: Shard, start: int, stop: int) -> bytes | memoryview:
+        """As ``read``, for buffers under a budget: their memory goes back to the system when they are dropped."""
+        if stop - start < WORTH_MAPPING_BYTES:
+            return self.read(shard, start, stop)
+        network, memory = self._network_for(shard, start, stop), map_pages(stop - start)
+        if network is None:
+            return self.read_many([shard], (start,), (stop,), memory)[0]
+        network.read_into(shard, start, memory)
+        return memory
+
+    def _network_for(self, shard: Shard, start: int, stop: int) -> "Network | None":
+        """None for a local shard. Raises if the read must not begin."""
         if not 0 <= start <= stop <= shard.size:
             raise ReadError(f"{shard.path} has {shard.size:,} bytes, so {start:,} to {stop:,} cannot be read.")
         network = None if shard.local else self._network()  # First, so that a later `cancel` finds it.
         if self._cancelled.is_set():
             raise ReadError(f"{shard.path}, byte {start:,}: the read was cancelled.")
-        return self._local.read(shard, start, stop) if network is None else network.read(shard, start, stop)
+        return network
 
     def read_many(
         self, shards: Sequence[Shard], starts: tuple[int, ...], stops: tuple[int, ...], memory: memoryview

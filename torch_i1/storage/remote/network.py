@@ -1,6 +1,7 @@
 """All remote access of one reader or one listing, behind blocking calls."""
 
 import concurrent.futures
+import io
 import threading
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -49,17 +50,22 @@ class Network:
         raise ReadError(f"{where()}: the read was cancelled.")
 
     def read(self, shard: Shard, start: int, stop: int) -> bytes:
-        backend, transfer = self.backend(shard.place), Transfer(shard, start, stop)
+        memory = io.BytesIO(bytes(stop - start))  # It lends these bytes and hands them back without a copy.
+        self.read_into(shard, start, memory.getbuffer())
+        return memory.getvalue()
+
+    def read_into(self, shard: Shard, start: int, memory: memoryview) -> None:
+        backend, transfer = self.backend(shard.place), Transfer(shard, start, memory)
 
         async def attempt(progress: Progress) -> None:
-            while transfer.position < stop:
+            while transfer.position < transfer.stop:
                 await backend.fetch(transfer, progress)
 
         def where() -> str:
             return f"{shard.path}, byte {transfer.position:,}"
 
         self.call(shard.place, where, attempt)
-        return transfer.take()
+        transfer.close()
 
     def cancel(self) -> None:
         self._loop.cancel()

@@ -1,6 +1,5 @@
 """One range of a shard, filled over as many attempts as it takes."""
 
-import io
 import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
@@ -22,21 +21,21 @@ def total_size(content_range: str | None) -> int | None:
 
 
 class Transfer:
-    def __init__(self, shard: Shard, start: int, stop: int) -> None:
-        self.shard, self.position, self.stop = shard, start, stop
-        # BytesIO writes into these bytes and hands them back without a copy. They take memory as they fill.
-        self._buffer = io.BytesIO(bytes(stop - start))
+    def __init__(self, shard: Shard, start: int, memory: memoryview) -> None:
+        self.shard, self.position, self.stop = shard, start, start + len(memory)
+        self._unfilled = memory
 
     @property
     def range_header(self) -> str:
         return f"bytes={self.position}-{self.stop - 1}"
 
     def add(self, data: bytes) -> None:
-        self.position += self._buffer.write(data)
+        self._unfilled[: len(data)] = data
+        self._unfilled, self.position = self._unfilled[len(data) :], self.position + len(data)
 
-    def take(self) -> bytes:
-        with self._buffer:  # Closed, so that the memory does not wait for the garbage collector.
-            return self._buffer.getvalue()
+    def close(self) -> None:
+        """Let go of the memory, so that it does not wait for the garbage collector."""
+        self._unfilled = memoryview(b"")
 
     def check_unchanged(self, size: int | None, stamp: str) -> None:
         """Compare with the listing, as far as both say anything."""
