@@ -21,6 +21,9 @@ def before(folder):
     """What the process holds once torch has set up what it keeps for good. The collector is off meanwhile."""
     list(loader_for(folder, batch_size=40, workers=1))
     gc.collect()
+    for thread in threading.enumerate():
+        if thread.name.startswith(("torch_i1", "closing")):
+            thread.join(5)  # What the collector has just freed of earlier tests may still be ending.
     gc.disable()
     yield held()
     gc.enable()
