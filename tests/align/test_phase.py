@@ -81,3 +81,15 @@ def test_the_range_of_the_values_does_not_matter(engine):
     for scale, offset in [(1 / 127.5, -1), (1e-12, 0), (257, 0), (1e9, 0)]:
         found = engine.estimate(guide * float(scale) + offset, target * float(scale) + offset)
         assert_close(tuple(found), tuple(expected), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("size", [16, 1024])
+def test_the_faintest_and_the_harshest_8_bit_images_give_what_their_floats_do(size):
+    faint = torch.zeros(1, 3, size, size, dtype=torch.uint8)
+    faint[0, 0, size // 2, size // 2] = 1
+    harsh = torch.randint(2, (1, 1, size, size), generator=torch.Generator().manual_seed(0)).byte().mul(255)
+    guides = torch.cat([faint, harsh.expand(1, 3, size, size)])
+    targets = guides.roll((2, -1), (2, 3))
+    found = estimate_shift(guides, targets)
+    assert found.shift.round().tolist() == [[-2, 1]] * 2
+    assert_close(tuple(found), tuple(estimate_shift(guides.float(), targets.float())), atol=1e-3, rtol=0)

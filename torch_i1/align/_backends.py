@@ -20,7 +20,7 @@ logger = logging.getLogger("torch_i1")
 
 
 class Backend(Protocol):
-    def chunk_bytes(self, work_bytes: int) -> int:
+    def chunk_bytes(self, rule: LineRule | None, work_bytes: int) -> int:
         """How much of the allowed working memory one chunk should take."""
 
     def search(self, chunk: Chunk, rule: LineRule | None, work_bytes: int) -> Tensor:

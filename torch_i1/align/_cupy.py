@@ -38,7 +38,7 @@ class CupyBackend:
         self.search(Chunk([Pairs(blank, blank, None, axis, axis, 1)], (8, 8), torch.float32), None, 0)
         self.close()
 
-    def chunk_bytes(self, work_bytes: int) -> int:
+    def chunk_bytes(self, rule: LineRule | None, work_bytes: int) -> int:
         return work_bytes
 
     def search(self, chunk: Chunk, rule: LineRule | None, work_bytes: int) -> Tensor:

@@ -81,7 +81,7 @@ def estimate_shift(
     dtype = torch.float32 if rule is None else rule.precision(pairs)
     found = [
         engine.search(Chunk([pairs.cut(part)], size, dtype), rule, work_bytes)
-        for part in chunk_slices(len(target), size, dtype, engine.chunk_bytes(int(work_bytes)))
+        for part in chunk_slices(len(target), size, dtype, engine.chunk_bytes(rule, int(work_bytes)))
     ]
     rows = torch.cat(found) if found else target.new_empty((0, 4), dtype=torch.float32)
     _void_non_finite(rows, pairs)

@@ -134,7 +134,7 @@ class ResidentAlignment:
             buckets[size, self._rule.precision(pairs)].append(index)
 
         found = [torch.empty((0, 4), dtype=torch.float32, device=self._device)]
-        chunk_bytes = self._backend.chunk_bytes(self._work_bytes)
+        chunk_bytes = self._backend.chunk_bytes(self._rule, self._work_bytes)
         for (size, dtype), members in buckets.items():
             for part in chunk_slices(len(members), size, dtype, chunk_bytes):
                 chunk = Chunk([searches[index] for index in members[part]], size, dtype)

@@ -24,16 +24,20 @@ from ._algorithm import (
 # For each CPU thread: chunks that reuse the allocator's pages, and runs of planes that stay in cache.
 _CPU_CHUNK_BYTES = 32 << 20
 _CPU_CACHE_BYTES = 768 << 10
+# The spectra of 8-bit images are scaled so that their fourth powers reach float32's top, and so not its bottom.
+_LAPLACIAN_BOUND, _SPECTRUM_BOUND = 4 * (2 + GREEN_WEIGHT) * 255, 2.0**31
+_TINY = torch.finfo(torch.float32).tiny
 
 
 class TorchBackend:
     def __init__(self, device: torch.device) -> None:
         self._device = device
 
-    def chunk_bytes(self, work_bytes: int) -> int:
+    def chunk_bytes(self, rule: LineRule | None, work_bytes: int) -> int:
         if self._device.type != "cpu":
             return work_bytes
-        return min(work_bytes, _CPU_CHUNK_BYTES * torch.get_num_threads())
+        # Of a phase chunk only the tables are held whole, so more pairs fit the same pages.
+        return min(work_bytes, _CPU_CHUNK_BYTES * (1 if rule else 4) * torch.get_num_threads())
 
     def search(self, chunk: Chunk, rule: LineRule | None, work_bytes: int) -> Tensor:
         if rule is None:
@@ -68,6 +72,10 @@ def _search_phase(chunk: Chunk) -> Tensor:
     taper = torch.outer(taper_y[1:-1], taper_x[1:-1])
     low_pass = torch.outer(low_y, low_x[: size[1] // 2 + 1]).to(torch.complex64)
     tables = taper.new_empty((chunk.targets, *size))
+    whiten = _whiten
+    if not (pairs.guide.is_floating_point() or pairs.target.is_floating_point()):
+        whiten = _whiten_bounded
+        taper.mul_(_SPECTRUM_BOUND / (_LAPLACIAN_BOUND * taper.numel()))
 
     run = chunk.targets
     if device.type == "cpu":
@@ -78,8 +86,19 @@ def _search_phase(chunk: Chunk) -> Tensor:
         part = slice(start, start + run)
         cross = _phase_spectra(pairs.target[part], taper, planes).conj_physical_()
         cross.mul_(_phase_spectra(pairs.guide[part], taper, planes) if shared is None else shared)
-        torch.abs(torch.fft.irfft2(cross.sgn_().mul_(low_pass), s=size, norm="forward"), out=tables[part])
+        torch.abs(torch.fft.irfft2(whiten(cross, low_pass), s=size, norm="forward"), out=tables[part])
     return _pick_phase(tables, _offsets(pairs.y.reach, device), _offsets(pairs.x.reach, device))
+
+
+def _whiten(cross: Tensor, low_pass: Tensor) -> Tensor:
+    return cross.sgn_().mul_(low_pass)
+
+
+def _whiten_bounded(cross: Tensor, low_pass: Tensor) -> Tensor:
+    """The same at half the cost, where the squared magnitudes are known to fit float32."""
+    gains = cross.conj_physical().mul_(cross)
+    torch.view_as_real(gains).clamp_(min=_TINY).rsqrt_().mul_(torch.view_as_real(low_pass))
+    return cross.mul_(gains)
 
 
 def _phase_spectra(images: Tensor, taper: Tensor, planes: Tensor) -> Tensor:
@@ -90,8 +109,12 @@ def _phase_spectra(images: Tensor, taper: Tensor, planes: Tensor) -> Tensor:
     luma = values[:, 0]
     if channels == 3:
         luma = torch.add(luma, values[:, 1], alpha=GREEN_WEIGHT).add_(values[:, 2])
-    around = (luma[:, :-2, 1:-1] + luma[:, 2:, 1:-1]).add_(luma[:, 1:-1, :-2] + luma[:, 1:-1, 2:])
-    laplacian = around.sub_(luma[:, 1:-1, 1:-1], alpha=4)
+    # Over whole rows, which are one run of memory. The two rim columns come out wrong, and are left out.
+    flat = luma.flatten(1)
+    around = (flat[:, : -2 * width] + flat[:, 2 * width :]).add_(
+        flat[:, width - 1 : -width - 1] + flat[:, width + 1 : 1 - width]
+    )
+    laplacian = around.sub_(flat[:, width:-width], alpha=4).view(count, height - 2, width)[:, :, 1:-1]
     planes[:count, 1 : height - 1, 1 : width - 1].copy_(laplacian).mul_(taper)
     spectra: Tensor = torch.fft.rfft2(planes[:count])
     return spectra
