@@ -1,10 +1,10 @@
 """From any container of ids to exact Python integers, which no comparison can wrap."""
 
-import collections
+import itertools
 import json
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,12 +21,16 @@ class Unusable(Exception):
 
 class Ids(NamedTuple):
     shape: tuple[int, ...]
-    counts: Mapping[int, int]
-    """How often each id occurs."""
+    values: list[int]
+    repeats: list[int] | None = None
+    """How often each of ``values`` occurs. None is once."""
+
+    def how_many(self, wanted: Callable[[int], bool]) -> int:
+        return sum(itertools.compress(self.repeats or itertools.repeat(1), map(wanted, self.values)))
 
 
 def of_integers(values: list[int]) -> Ids:
-    return Ids((len(values),), collections.Counter(values))
+    return Ids((len(values),), values)
 
 
 def as_ids(value: object) -> Ids:
@@ -72,15 +76,14 @@ def _of_sequence(items: list[Any]) -> Ids:
     parts = [_of_item(item) for item in items]
     if len({part.shape for part in parts}) > 1:
         raise Unusable("its rows have different lengths")
-    counts: collections.Counter[int] = collections.Counter()
-    for part in parts:
-        counts.update(part.counts)
-    return Ids((len(parts), *parts[0].shape), counts)
+    values = [value for part in parts for value in part.values]
+    repeats = [times for part in parts for times in part.repeats or [1] * len(part.values)]
+    return Ids((len(parts), *parts[0].shape), values, repeats)
 
 
 def _of_item(item: object) -> Ids:
     if isinstance(item, int | float | np.integer | np.floating) and not isinstance(item, bool):
-        return Ids((), {_whole(item): 1})
+        return Ids((), [_whole(item)])
     return as_ids(item)
 
 
@@ -89,7 +92,7 @@ def _of_array(array: "np.ndarray[Any, Any]") -> Ids:
         raise Unusable(f"its values have the unsupported type {array.dtype.name}; ids are integers")
     values, counts = np.unique(array, return_counts=True)
     ids = map(_whole, values.tolist()) if array.dtype.kind == "f" else values.tolist()
-    return Ids(array.shape, dict(zip(ids, counts.tolist(), strict=True)))
+    return Ids(array.shape, list(ids), counts.tolist())
 
 
 def _whole(number: Any) -> int:

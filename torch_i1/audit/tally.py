@@ -3,6 +3,7 @@
 import bisect
 import collections
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -42,21 +43,21 @@ class Tally:
         size = self.codebook_size or DEFAULT_CODEBOOK_SIZE
         problem, negative, too_large, cut = reading.problem, 0, 0, 0
         extremes: list[int] = []
-        for shape, counts in reading.sequences:
-            if not counts:
+        for ids in reading.sequences:
+            if not ids.values:
                 problem = "the sequence is empty"
                 continue
-            low, high = min(counts), max(counts)
+            low, high = min(ids.values), max(ids.values)
             extremes += low, high
             if low < 0 or high >= size:
-                negative += sum(count for code, count in counts.items() if code < 0)
-                too_large += sum(count for code, count in counts.items() if code >= size)
-                self._used.update(code for code in counts if 0 <= code < size)
+                negative += ids.how_many(lambda code: code < 0)
+                too_large += ids.how_many(lambda code: code >= size)
+                self._used.update(code for code in ids.values if 0 <= code < size)
             else:
-                self._used.update(counts)
-            length = shape[-1] if shape else 1
+                self._used.update(ids.values)
+            length = ids.shape[-1] if ids.shape else 1
             self._lengths[length] += 1
-            self._totals["ids"] += sum(counts.values())
+            self._totals["ids"] += math.prod(ids.shape)
             cut += self.max_length is not None and length > self.max_length
         shapes = tuple(sequence.shape for sequence in reading.sequences)
         lowest, highest = min(extremes, default=None), max(extremes, default=None)

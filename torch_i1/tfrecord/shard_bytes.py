@@ -1,6 +1,7 @@
 """Two ways to hold a shard's bytes for a walk: a window on a plain file, and a forward-only stream."""
 
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
@@ -62,17 +63,19 @@ class Stream:
     def __init__(self, read: ReadRange, stored_size: int, *, compression: str | None, read_bytes: int) -> None:
         stored = (read(at, min(at + read_bytes, stored_size)) for at in range(0, stored_size, read_bytes))
         self._chunks: Iterator[Buffer] = _inflate(stored) if compression else stored
-        self._buffer = bytearray()
+        # Each with the offset of its first byte. They are joined only for a read that spans several.
+        self._held: deque[tuple[int, memoryview]] = deque()
         self._keep_from = 0
         self.reached = 0
         self.problem: str | None = None
 
-    def read(self, start: int, stop: int) -> bytes:
+    def read(self, start: int, stop: int) -> Buffer:
         while self.reached < stop and self._read_more():
             pass
-        base = self.reached - len(self._buffer)
-        with memoryview(self._buffer) as view:
-            return bytes(view[start - base : stop - base])
+        parts = [
+            chunk[max(0, start - at) : stop - at] for at, chunk in self._held if start < at + len(chunk) and at < stop
+        ]
+        return parts[0] if len(parts) == 1 else b"".join(parts)
 
     def forget(self, offset: int) -> None:
         self._keep_from = max(self._keep_from, offset)
@@ -84,9 +87,10 @@ class Stream:
             self.problem, chunk = str(error), None
         if chunk is None:
             return False
-        self._buffer += chunk
+        self._held.append((self.reached, memoryview(chunk)))
         self.reached += len(chunk)
-        del self._buffer[: max(0, self._keep_from - (self.reached - len(self._buffer)))]
+        while self._held and self._held[0][0] + len(self._held[0][1]) <= self._keep_from:
+            self._held.popleft()
         return True
 
 
