@@ -6,6 +6,7 @@ extension accepts must equal Pillow's result, and whatever it declines must leav
 
 import argparse
 import itertools
+import math
 import struct
 import sys
 import time
@@ -70,11 +71,12 @@ def run_case(seed, decoders):
     dtype = (np.uint8, np.float32, np.float16, np.uint16)[rng.integers(4)]
     decoder = decoders[rng.integers(len(decoders))]
 
-    out = np.zeros((3, *window), dtype)
+    out, too_large = np.zeros((3, *window), dtype), math.prod(placement.scaled) > MAX_PIXELS
     if decoder.decode_plain_pngs(((data, placement, out),), MAX_PIXELS):
-        assert damaged_layer != "none", "a sound image was declined"
+        assert damaged_layer != "none" or too_large, "a sound image was declined"
         assert not out.any(), "a declined image was written"
         return "declined"
+    assert not too_large, "a sliver was resized beyond max_pixels"
     image = load_rgb(data, MAX_PIXELS)
     expected, placed = np.empty_like(out), np.zeros_like(out)
     ReferenceDecoder().place(image, placement, expected, MAX_PIXELS)
