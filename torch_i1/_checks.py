@@ -40,3 +40,12 @@ def choice(name: str, value: object, choices: Sequence[T]) -> T:
         if isinstance(value, type(option)) and value == option:
             return option
     raise wrong(name, f"one of {', '.join(map(repr, choices))}", value)
+
+
+def size(value: object) -> tuple[int, int] | None:
+    if value is None:
+        return None
+    sides = value if isinstance(value, Sequence) and not isinstance(value, str) else (value, value)
+    if len(sides) != 2:
+        raise wrong("size", "an integer, (height, width) or None", value)
+    return integer("size", sides[0], least=1), integer("size", sides[1], least=1)

@@ -14,15 +14,16 @@ from torch_i1._running.iterator import DatasetIterator
 from torch_i1._running.misuse import check_trainer
 from torch_i1._running.shared_epoch import SharedEpoch
 from torch_i1.errors import ConfigError
+from torch_i1.image.header import DEFAULT_MAX_PIXELS
 from torch_i1.order.global_order import GlobalOrder, Remainder
 from torch_i1.order.recipe import Layout
 from torch_i1.pipes import ShardLister
 from torch_i1.pipes._decoding import Transform
 from torch_i1.pipes._place import check_rank, detect_layout, process_group_rank
 from torch_i1.pipes.caption_sampler import CaptionChoice
-from torch_i1.pipes.resize_crop import DEFAULT_MAX_PIXELS
 from torch_i1.pipes.shard_lister import Location, Source
 from torch_i1.pipes.span_planner import DEFAULT_BUFFER_BYTES
+from torch_i1.storage.options import DEFAULT_RETRY_SECONDS
 from torch_i1.text.tokenize import Tokenize
 from torch_i1.tfrecord.framing import DEFAULT_MAX_RECORD_BYTES
 from torch_i1.tfrecord.schema import Schema
@@ -95,7 +96,7 @@ class I1Dataset(IterableDataset[dict[str, Any]]):
         transform: Transform | None = None,
         cache_dir: Location | None = None,
         buffer_bytes: int = DEFAULT_BUFFER_BYTES,
-        retry_for: float = 900.0,
+        retry_for: float = DEFAULT_RETRY_SECONDS,
         max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES,
         max_pixels: int = DEFAULT_MAX_PIXELS,
         storage_options: Mapping[str, Any] | None = None,

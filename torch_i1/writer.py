@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from torch_i1 import _checks
 from torch_i1.errors import ConfigError, I1Error, ImageError, SchemaError
-from torch_i1.inspecting.source import DEFAULT_MAX_PIXELS
+from torch_i1.image.header import DEFAULT_MAX_PIXELS
 from torch_i1.inspecting.survey import Survey
 from torch_i1.packing.description import FEATURES_NAME, describe_dataset, describe_features, irregular_features
 from torch_i1.packing.pictures import Picture, check_same_shape, encode_png, fit, upright_rgb, without_loader_advice
@@ -65,7 +65,7 @@ class DatasetWriter:
             raise _checks.wrong("folder", "a path", folder)
         if not (isinstance(split, str) and re.fullmatch(r"\w[\w-]*", split, re.ASCII)) or split == "all":
             raise _checks.wrong("split", 'a name such as "train" or "validation"', split)
-        self._size = _check_size(size)
+        self._size = _checks.size(size)
         self._crop = _checks.flag("crop", crop)
         self._shards = _checks.optional_integer("shards", shards, least=1)
         if (self._shards or 0) > _MAX_SHARDS:
@@ -247,13 +247,6 @@ def _discard(owner: int, spool: Spool, staging: Staging) -> None:
     if os.getpid() == owner:  # A forked child's exit must not take its parent's work with it.
         spool.abandon()
         staging.discard()
-
-
-def _check_size(size: object) -> tuple[int, int] | None:
-    if size is None:
-        return None
-    height, width = size if isinstance(size, tuple | list) and len(size) == 2 else (size, size)
-    return _checks.integer("size", height, least=1), _checks.integer("size", width, least=1)
 
 
 def _pictures(

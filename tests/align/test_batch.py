@@ -115,7 +115,7 @@ def test_unusable_batches_are_explained(batch, message):
         ({"method": "fft"}, "method must be one of"),
         ({"min_gap": "0.1"}, "min_gap must be a number"),
         ({"interpolate": "no"}, "interpolate must be True or False"),
-        ({"max_shift": True}, "max_shift must be a whole number"),
+        ({"max_shift": True}, "max_shift must be an integer"),
         ({"backend": None}, "backend must be one of"),
     ],
 )

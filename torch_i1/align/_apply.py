@@ -5,8 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ..errors import ConfigError
-from ._checks import check_batch, check_flag, check_same_device
+from torch_i1 import _checks
+from torch_i1.align._inputs import check_batch, check_same_device
+from torch_i1.errors import ConfigError
 
 
 def apply_shift(images: Tensor, shift: Tensor, *, interpolate: bool = False, fill: float = 0) -> tuple[Tensor, Tensor]:
@@ -23,7 +24,7 @@ def apply_shift(images: Tensor, shift: Tensor, *, interpolate: bool = False, fil
         The moved images, and a bool mask of their valid pixels: (B, 1, H, W), or (B, H, W) like the input.
     """
     moved = check_batch("images", images)
-    check_flag("interpolate", interpolate)
+    _checks.flag("interpolate", interpolate)
     if not isinstance(shift, Tensor) or shift.shape != (len(images), 2):
         found = tuple(shift.shape) if isinstance(shift, Tensor) else type(shift).__name__
         raise ConfigError(f"shift must be a ({len(images)}, 2) tensor of dy and dx, not {found}.")

@@ -10,9 +10,9 @@ from typing import Literal, Protocol
 import torch
 from torch import Tensor
 
-from ..errors import ConfigError
-from ._algorithm import Chunk, LineRule
-from ._torch import TorchBackend
+from torch_i1.align._algorithm import Chunk, LineRule
+from torch_i1.align._torch import TorchBackend
+from torch_i1.errors import ConfigError
 
 BackendName = Literal["auto", "cupy", "torch"]
 
@@ -35,7 +35,7 @@ def new_backend(name: BackendName, device: torch.device) -> Backend:
         return TorchBackend(device)
     obstacle = _wrong_device(device) or _cupy_fault(device)
     if obstacle is None:
-        from ._cupy import CupyBackend
+        from torch_i1.align._cupy import CupyBackend
 
         return CupyBackend(device)
     if name == "cupy":
@@ -66,7 +66,7 @@ def _cupy_fault(device: torch.device) -> str | None:
 
         if int(cupy.__version__.partition(".")[0]) < 14:
             raise ImportError(f"version {cupy.__version__} is older than 14")
-        from ._cupy import CupyBackend
+        from torch_i1.align._cupy import CupyBackend
 
         CupyBackend(device).check()
     except Exception as error:  # CuPy imports without a GPU, and then fails in many ways.

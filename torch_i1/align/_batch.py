@@ -10,12 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import ConfigError
-from ._algorithm import DEFAULT_MAX_SHIFT, DEFAULT_MOTION_PENALTY, DEFAULT_NEAR_WEIGHT, DEFAULT_WORK_BYTES
-from ._apply import apply_shift
-from ._backends import BackendName
-from ._checks import check_common, check_flag, check_images, check_method, check_share
-from ._estimate import PHASE_MIN_SIDE, Method, estimate_shift
+from torch_i1 import _checks
+from torch_i1.align._algorithm import DEFAULT_MAX_SHIFT, DEFAULT_MOTION_PENALTY, DEFAULT_NEAR_WEIGHT, DEFAULT_WORK_BYTES
+from torch_i1.align._apply import apply_shift
+from torch_i1.align._backends import BackendName
+from torch_i1.align._estimate import PHASE_MIN_SIDE, Method, estimate_shift
+from torch_i1.align._inputs import check_common, check_images, check_method
+from torch_i1.errors import ConfigError
 
 ADDED_COLUMNS = ("shift", "align_score", "align_gap", "valid")
 
@@ -53,9 +54,9 @@ class Align:
     def __post_init__(self) -> None:
         check_method(self.method, self.max_shift, self.step)
         check_common(self.near_weight, self.motion_penalty, self.backend, self.work_bytes)
-        check_flag("interpolate", self.interpolate)
+        _checks.flag("interpolate", self.interpolate)
         if self.min_gap is not None:
-            check_share("min_gap", self.min_gap)
+            _checks.number("min_gap", self.min_gap, most=1)
         if not isinstance(self.target, str):
             raise ConfigError(f"target must be the name of an image column, not {self.target!r}.")
         if isinstance(self.guide, Tensor):

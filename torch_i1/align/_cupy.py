@@ -10,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ._algorithm import Axis, Chunk, LineRule, Pairs, phase_filters, send
-from ._kernels import BLOCK
-from ._workspace import Workspace, borrow
+from torch_i1.align._algorithm import Axis, Chunk, LineRule, Pairs, phase_filters, send
+from torch_i1.align._kernels import BLOCK
+from torch_i1.align._workspace import Workspace, borrow
 
 # `Kind` in common.cuh.
 _KINDS = {

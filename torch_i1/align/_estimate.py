@@ -7,8 +7,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from ..errors import ConfigError
-from ._algorithm import (
+from torch_i1.align._algorithm import (
     DEFAULT_MAX_SHIFT,
     DEFAULT_MOTION_PENALTY,
     DEFAULT_NEAR_WEIGHT,
@@ -20,8 +19,9 @@ from ._algorithm import (
     chunk_slices,
     fast_size,
 )
-from ._backends import BackendName, shared_backend
-from ._checks import check_common, check_images, check_method, check_same_device
+from torch_i1.align._backends import BackendName, shared_backend
+from torch_i1.align._inputs import check_common, check_images, check_method, check_same_device
+from torch_i1.errors import ConfigError
 
 Method = Literal["phase", "lines"]
 

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..errors import ConfigError
+from torch_i1.errors import ConfigError
 
 Pixels = Tensor | NDArray[Any]
 

@@ -2,53 +2,29 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection
-from numbers import Integral, Real
 from typing import get_args
 
 import torch
 from torch import Tensor
 
-from ..errors import ConfigError
-from ._backends import BackendName
+from torch_i1 import _checks
+from torch_i1.align._backends import BackendName
+from torch_i1.errors import ConfigError
 
 _IMAGE_DTYPES = (torch.uint8, torch.bool, torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
-def check_choice(name: str, value: object, choices: Collection[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise ConfigError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
-
-
-def check_flag(name: str, value: object) -> None:
-    if not isinstance(value, bool):
-        raise ConfigError(f"{name} must be True or False, not {value!r}.")
-
-
-def check_integer(name: str, value: object, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ConfigError(f"{name} must be a whole number, {least} or more, not {value!r}.")
-    return int(value)
-
-
-def check_share(name: str, value: object) -> None:
-    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
-    if not 0 <= number <= 1:
-        raise ConfigError(f"{name} must be a number from 0 to 1, not {value!r}.")
-
-
 def check_common(near_weight: object, motion_penalty: object, backend: object, work_bytes: object) -> None:
-    check_share("near_weight", near_weight)
-    check_share("motion_penalty", motion_penalty)
-    check_choice("backend", backend, get_args(BackendName))
-    check_integer("work_bytes", work_bytes, 1)
+    _checks.number("near_weight", near_weight, most=1)
+    _checks.number("motion_penalty", motion_penalty, most=1)
+    _checks.choice("backend", backend, get_args(BackendName))
+    _checks.integer("work_bytes", work_bytes, least=1)
 
 
 def check_method(method: object, max_shift: object, step: object) -> None:
-    check_choice("method", method, ("phase", "lines"))
-    check_integer("max_shift", max_shift, 0)
-    if check_integer("step", step, 1) != 1 and method == "phase":
+    _checks.choice("method", method, ("phase", "lines"))
+    _checks.integer("max_shift", max_shift, least=0)
+    if _checks.integer("step", step, least=1) != 1 and method == "phase":
         raise ConfigError(f'step={step} needs method="lines": the phase search reads every pixel.')
 
 

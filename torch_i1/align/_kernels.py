@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 
-from ._algorithm import GREEN_WEIGHT, LOG_FLOOR, PEAK_RADIUS
+from torch_i1.align._algorithm import GREEN_WEIGHT, LOG_FLOOR, PEAK_RADIUS
 
 BLOCK = 256
 

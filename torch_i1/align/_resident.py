@@ -12,8 +12,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..errors import ConfigError
-from ._algorithm import (
+from torch_i1 import _checks
+from torch_i1.align._algorithm import (
     DEFAULT_MAX_SHIFT,
     DEFAULT_MOTION_PENALTY,
     DEFAULT_NEAR_WEIGHT,
@@ -26,9 +26,10 @@ from ._algorithm import (
     chunk_slices,
     send,
 )
-from ._backends import BackendName, new_backend
-from ._checks import check_common, check_integer
-from ._frames import FrameCache, Pixels, frame_shape
+from torch_i1.align._backends import BackendName, new_backend
+from torch_i1.align._frames import FrameCache, Pixels, frame_shape
+from torch_i1.align._inputs import check_common
+from torch_i1.errors import ConfigError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +46,7 @@ class RegionJob:
 
     def __post_init__(self) -> None:
         for name, least in (("top", 0), ("left", 0), ("height", 1), ("width", 1), ("margin", 0)):
-            object.__setattr__(self, name, check_integer(name, getattr(self, name), least))
+            object.__setattr__(self, name, _checks.integer(name, getattr(self, name), least=least))
 
 
 class RegionShifts(NamedTuple):
@@ -87,9 +88,9 @@ class ResidentAlignment:
         work_bytes: int = DEFAULT_WORK_BYTES,
     ) -> None:
         check_common(near_weight, motion_penalty, backend, work_bytes)
-        limits = check_integer("max_frames", max_frames, 1), check_integer("max_bytes", max_bytes, 1)
-        self._context = check_integer("context", context, 0)
-        self._max_window = check_integer("max_window", max_window, 1)
+        limits = _checks.integer("max_frames", max_frames, least=1), _checks.integer("max_bytes", max_bytes, least=1)
+        self._context = _checks.integer("context", context, least=0)
+        self._max_window = _checks.integer("max_window", max_window, least=1)
         self._rule = LineRule.of(near_weight, motion_penalty)
         self._work_bytes = int(work_bytes)
         self._device = _resolve(device)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ._algorithm import (
+from torch_i1.align._algorithm import (
     GREEN_WEIGHT,
     LOG_FLOOR,
     PEAK_RADIUS,

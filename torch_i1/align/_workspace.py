@@ -19,7 +19,7 @@ import torch
 from cupyx.scipy.fftpack import get_fft_plan
 from torch import Tensor
 
-from . import _kernels
+from torch_i1.align import _kernels
 
 _MAX_PLANS = 128
 _CUFFT_DIRECTION = {"R2C": -1, "C2R": 1}

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+_ASPECT_TOLERANCE = 0.02
+
 
 class Placement(NamedTuple):
     """Resize the whole image to ``scaled``, take the window at (``top``, ``left``), mirror it if ``flip``."""
@@ -19,3 +21,8 @@ def scaled_size(original: tuple[int, int], size: tuple[int, int]) -> tuple[int, 
     if target_height * width >= target_width * height:
         return target_height, max(target_width, round(width * target_height / height))
     return max(target_height, round(height * target_width / width)), target_width
+
+
+def have_one_shape(first: tuple[int, int], second: tuple[int, int]) -> bool:
+    """Whether two images can share a crop. Resizing each by itself leaves their aspect ratios a rounding apart."""
+    return abs(second[0] * first[1] / (second[1] * first[0]) - 1) <= _ASPECT_TOLERANCE

@@ -4,6 +4,7 @@ import struct
 
 from torch_i1.errors import ImageError
 
+DEFAULT_MAX_PIXELS = 100_000_000
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 _PNG_START = PNG_SIGNATURE + b"\0\0\0\rIHDR"

@@ -47,10 +47,13 @@ def load_rgb(data: bytes, max_pixels: int) -> Image.Image:
         if isinstance(image, TiffImageFile):  # Left to allocate, this plugin applies Pillow's limit again.
             image.im = Image.new(image.mode, (image.tag_v2[IMAGEWIDTH], image.tag_v2[IMAGELENGTH])).im
         image.load()
-        if image.mode.startswith("I"):  # convert() would clip 16-bit grey to white.
-            high_bytes = np.asarray(image).astype(np.int32).clip(0, 0xFFFF) >> 8
-            return Image.fromarray(high_bytes.astype(np.uint8)).convert("RGB")
-        return image if image.mode == "RGB" else image.convert("RGB")
+        return image if image.mode == "RGB" else copy_as_rgb(image)
+
+
+def copy_as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # convert() would clip 16-bit grey to white.
+        image = Image.fromarray((np.asarray(image).astype(np.int32).clip(0, 0xFFFF) >> 8).astype(np.uint8))
+    return image.convert("RGB")
 
 
 def _identify(data: bytes) -> str:

@@ -45,10 +45,6 @@ def stream_records(
         yield from piece.records
 
 
-def where(shard: Shard, byte: int) -> str:
-    return f"{shard.path}, byte {byte:,}{' after decompression' if shard.compression else ''}"
-
-
 def _plain_records(read: ReadRange, read_again: ReadRange, size: int, max_record_bytes: int) -> Iterator[Found]:
     """The same records and damage as the global order's index has, however the reads were cut."""
     base = 0

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from torch_i1.errors import SchemaError
 from torch_i1.inspecting.parallel import in_order
-from torch_i1.inspecting.records import stream_records, where
+from torch_i1.inspecting.records import stream_records
 from torch_i1.inspecting.survey import Survey
 from torch_i1.storage import RangeReader, Shard
 from torch_i1.tfrecord.example import Values, parse_example
@@ -54,7 +54,7 @@ class Sample:
                         raise SchemaError(found.problem)
                     features = parse_example(found.payload)
                 except SchemaError as error:
-                    if (problem := f"{where(place.shard, found.start)}: {error}") not in self.problems:
+                    if (problem := f"{place.shard.where(found.start)}: {error}") not in self.problems:
                         self.problems.append(problem)
                     continue
                 self.survey.add(features)

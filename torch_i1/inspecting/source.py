@@ -9,15 +9,15 @@ from typing import Any
 
 from torch_i1 import _checks
 from torch_i1.errors import ConfigError, SourceError
+from torch_i1.image.header import DEFAULT_MAX_PIXELS
 from torch_i1.order.split import Split
 from torch_i1.storage import Listing, RangeReader, default_cache_dir, list_source
 from torch_i1.storage.locations import parse_source
-from torch_i1.storage.options import StorageOptions
+from torch_i1.storage.options import DEFAULT_RETRY_SECONDS, StorageOptions
 from torch_i1.storage.selection import select
 from torch_i1.storage.trees import Trees
 from torch_i1.tfrecord.framing import DEFAULT_MAX_RECORD_BYTES
 
-DEFAULT_MAX_PIXELS = 100_000_000
 _MAX_SIDECAR_BYTES = 64 * 2**20
 
 
@@ -36,7 +36,7 @@ class Source:
             "max_record_bytes", get("max_record_bytes", DEFAULT_MAX_RECORD_BYTES), least=1
         )
         self.max_pixels = _checks.integer("max_pixels", get("max_pixels", DEFAULT_MAX_PIXELS), least=1)
-        self._retry_for = _checks.number("retry_for", get("retry_for", 900.0))
+        self._retry_for = _checks.number("retry_for", get("retry_for", DEFAULT_RETRY_SECONDS))
         self._storage_options = get("storage_options")
 
     def list(self, part: Any) -> Listing:

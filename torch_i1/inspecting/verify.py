@@ -12,7 +12,7 @@ from typing import Any, Literal
 from torch_i1.errors import RecordError
 from torch_i1.inspecting.parallel import in_order
 from torch_i1.inspecting.quick_check import count_if_sound
-from torch_i1.inspecting.records import read_records, where
+from torch_i1.inspecting.records import read_records
 from torch_i1.inspecting.source import Source
 from torch_i1.storage import Listing, RangeReader, Shard
 from torch_i1.tfrecord.framing import Buffer
@@ -166,4 +166,4 @@ class Verifier:
                 kind, problem = "undecodable", str(error)
         if not problem:
             return None
-        return Fault(kind, shard.path, found.start, problem, f"{where(shard, found.start)}: {problem}")
+        return Fault(kind, shard.path, found.start, problem, f"{shard.where(found.start)}: {problem}")

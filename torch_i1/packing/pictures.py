@@ -13,8 +13,9 @@ from PIL import ExifTags, Image
 from torch_i1 import _checks
 from torch_i1.errors import ImageError
 from torch_i1.image import scaled_size
+from torch_i1.image.geometry import have_one_shape
 from torch_i1.image.header import PNG_SIGNATURE, check_pixels
-from torch_i1.image.pillow import load_rgb, open_image
+from torch_i1.image.pillow import copy_as_rgb, load_rgb, open_image
 from torch_i1.image.quiet import silence_warnings
 
 Picture: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | Any
@@ -29,7 +30,6 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_ASPECT_TOLERANCE = 0.02  # The loader's.
 # What the image layer advises the loader's users.
 _LOADER_ADVICE = re.compile(r'(?: Replace the record)?, or pass on_error="skip"')
 
@@ -58,7 +58,7 @@ def exif_turn(data: bytes, max_pixels: int) -> Image.Transpose | None:
 
 def check_same_shape(size: tuple[int, int], first: tuple[int, int]) -> None:
     """Pictures of different shapes would be cropped to different parts of the scene. Sizes are Pillow's."""
-    if abs(size[0] * first[1] / (size[1] * first[0]) - 1) > _ASPECT_TOLERANCE:
+    if not have_one_shape(first[::-1], size[::-1]):
         raise ImageError(
             f"it is {size[0]} x {size[1]} pixels and the record's first image is {first[0]} x {first[1]}, "
             "so no crop fits both. Give them one aspect ratio."
@@ -121,9 +121,7 @@ def _from_pillow(image: Image.Image) -> tuple[Image.Image, Image.Transpose | Non
             if not image.width * image.height:
                 raise ValueError("it has no pixels")
             turn = _turn_of(image)
-            if image.mode.startswith("I"):  # convert() would clip 16-bit grey to white.
-                image = Image.fromarray((np.asarray(image).astype(np.int32).clip(0, 0xFFFF) >> 8).astype(np.uint8))
-            return image.convert("RGB"), turn
+            return copy_as_rgb(image), turn
         except Exception as error:  # Pillow's plugins raise a dozen types on damaged files.
             raise ImageError(f"the image cannot be decoded ({error}).") from None
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from torch_i1.errors import ConfigError, RecordError
 from torch_i1.image.pillow import load_rgb
-from torch_i1.inspecting.records import read_records, where
+from torch_i1.inspecting.records import read_records
 from torch_i1.inspecting.roles import find_schema
 from torch_i1.inspecting.source import Source
 from torch_i1.inspecting.survey import image_format
@@ -23,7 +23,7 @@ def read_stored(source: Source, listing: Listing, advance: Callable[[int], objec
         raise ConfigError(f"{listing.label} has no feature that holds images. `torch-i1 info` lists its features.")
     with source.open_reader() as reader:
         for shard, found in read_records(listing.shards, reader, source.max_record_bytes, advance):
-            place = where(shard, found.start)
+            place = shard.where(found.start)
             try:
                 yield Problem(place, found.problem) if found.problem else _item(place, found.payload, schema, source)
             except RecordError as error:

@@ -1,4 +1,4 @@
-"""The torchdata nodes that ``I1Dataset`` is made of. The chain also works without the bracketed ones::
+"""The torchdata nodes that ``I1Dataset`` is made of. The chain also works without the bracketed ones.
 
 ShardLister -> [SpanPlanner] -> FsspecOpener -> RecordSplitter -> [PoolShuffler] -> ExampleDecoder
     -> CaptionSampler -> ResizeCrop -> [Tokenizer] -> [ToDevice] -> [Aligner]

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from torch_i1.errors import RecordError, TooManyErrors
 from torch_i1.storage import RangeReader, default_cache_dir
+from torch_i1.storage.options import DEFAULT_RETRY_SECONDS
 from torch_i1.tfrecord.framing import DEFAULT_MAX_RECORD_BYTES
 
 _log = logging.getLogger("torch_i1")
@@ -34,7 +35,7 @@ class Context:
     max_errors: int = 100
     max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES
     cache_dir: Path = field(default_factory=default_cache_dir)
-    retry_for: float = 900.0
+    retry_for: float = DEFAULT_RETRY_SECONDS
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
     tally: Tally = field(default_factory=Tally)
     keep_empty_chunks: bool = False

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch_i1._tuples import make_all
 from torch_i1.errors import ImageError
 from torch_i1.image import Placement, decode_into, image_size, scaled_size
+from torch_i1.image.geometry import have_one_shape
 from torch_i1.order.hashing import words
 from torch_i1.pipes._bad_records import Outcome, locate
 from torch_i1.pipes._base import call
@@ -23,8 +24,6 @@ from torch_i1.pipes._spans import Columns, Dice, origins_of
 
 Transform = Callable[[Columns, torch.Generator], Columns]
 Size = tuple[int, int]
-# Resizing each image of a pair by itself leaves their shapes a rounding apart.
-_ASPECT_TOLERANCE = 0.02
 _scaled_size = lru_cache(1024)(scaled_size)
 
 
@@ -104,7 +103,7 @@ class Decoding:
             size = image_size(self._chunk["image"][row], max_pixels=max_pixels)
             for key in self._settings.image_keys[1:]:
                 other = image_size(self._chunk[key][row], max_pixels=max_pixels)
-                if abs(other[0] * size[1] / (other[1] * size[0]) - 1) > _ASPECT_TOLERANCE:
+                if not have_one_shape(size, other):
                     raise ImageError(
                         f"{key!r} is {other[0]} x {other[1]} and the image is {size[0]} x {size[1]}, "
                         "so they cannot share a crop"

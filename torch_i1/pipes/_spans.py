@@ -39,8 +39,7 @@ class Span(NamedTuple):
 
     @property
     def where(self) -> str:
-        unit = " after decompression" if self.shard.compression else ""
-        return f"{self.shard.path}, byte {self.start:,}{unit}"
+        return self.shard.where(self.start)
 
 
 class Record(NamedTuple):

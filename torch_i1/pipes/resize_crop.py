@@ -1,12 +1,12 @@
 """The pipe that decodes images, and so makes batches."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 import torch
 from torchdata.nodes import BaseNode
 
 from torch_i1 import _checks
+from torch_i1.image.header import DEFAULT_MAX_PIXELS
 from torch_i1.order.recipe import State
 from torch_i1.pipes._bad_records import BadRecords, Outcome
 from torch_i1.pipes._base import AheadPipe, find
@@ -18,8 +18,6 @@ from torch_i1.pipes._spans import Columns, Span
 from torch_i1.pipes.caption_sampler import CaptionSampler
 from torch_i1.pipes.example_decoder import ExampleDecoder
 from torch_i1.pipes.span_planner import SpanPlanner
-
-DEFAULT_MAX_PIXELS = 100_000_000
 
 
 class ResizeCrop(AheadPipe[Columns, Decoding]):
@@ -45,7 +43,7 @@ class ResizeCrop(AheadPipe[Columns, Decoding]):
             raise _checks.wrong("transform", "a function of (sample, generator)", transform)
         self.settings = Settings(
             image_keys=image_keys_after(node),
-            size=_check_size(size),
+            size=_checks.size(size),
             random_crop=_checks.choice("crop", crop, ("center", "random")) == "random",
             flip=_checks.flag("flip", flip),
             dtype=_checks.choice("dtype", dtype, tuple(ARRAY_TYPES)),
@@ -100,12 +98,3 @@ def _borrow_images(node: BaseNode[Columns]) -> None:
     planner = find(SpanPlanner, node)
     if type(decoder) is ExampleDecoder and planner and planner.order == "global":
         decoder._lend_images = True
-
-
-def _check_size(size: object) -> Size | None:
-    if size is None:
-        return None
-    sides = size if isinstance(size, Sequence) and not isinstance(size, str) else (size, size)
-    if len(sides) != 2:
-        raise _checks.wrong("size", "an integer, (height, width) or None", size)
-    return _checks.integer("size", sides[0], least=1), _checks.integer("size", sides[1], least=1)

@@ -18,6 +18,7 @@ from torch_i1.pipes._base import Node
 from torch_i1.pipes._context import Context
 from torch_i1.pipes._spans import Span, salt_for
 from torch_i1.storage import default_cache_dir, list_source
+from torch_i1.storage.options import DEFAULT_RETRY_SECONDS
 from torch_i1.tfrecord.framing import DEFAULT_MAX_RECORD_BYTES
 
 Location: TypeAlias = str | os.PathLike[str]
@@ -41,7 +42,7 @@ class ShardLister(Node[Span]):
         max_errors: int = 100,
         max_record_bytes: int = DEFAULT_MAX_RECORD_BYTES,
         cache_dir: Location | None = None,
-        retry_for: float = 900.0,
+        retry_for: float = DEFAULT_RETRY_SECONDS,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(cache_dir, str | os.PathLike | None):

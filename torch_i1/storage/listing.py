@@ -12,7 +12,7 @@ from torch_i1.errors import ConfigError, SourceError
 from torch_i1.storage.cache import default_cache_dir
 from torch_i1.storage.locations import HubLocation, Location, parse_source
 from torch_i1.storage.metadata import Findings, examine
-from torch_i1.storage.options import StorageOptions, check_retry_for
+from torch_i1.storage.options import DEFAULT_RETRY_SECONDS, StorageOptions, check_retry_for
 from torch_i1.storage.selection import Selection, select
 from torch_i1.storage.shard import Listing, Shard
 from torch_i1.storage.tree import Entry, Tree, map_in_threads
@@ -31,7 +31,7 @@ def list_source(
     split: str = "train",
     storage_options: Mapping[str, Any] | None = None,
     cache_dir: PathOrUrl | None = None,
-    retry_for: float = 900.0,
+    retry_for: float = DEFAULT_RETRY_SECONDS,
 ) -> Listing:
     """List a folder, file, glob, range, URL or Hub id, or a list of these.
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from torch_i1._pages import WORTH_MAPPING_BYTES, map_pages
 from torch_i1.errors import ReadError
 from torch_i1.storage.local import LocalReader
-from torch_i1.storage.options import StorageOptions, check_retry_for
+from torch_i1.storage.options import DEFAULT_RETRY_SECONDS, StorageOptions, check_retry_for
 from torch_i1.storage.shard import Shard
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class RangeReader:
         self,
         *,
         storage_options: Mapping[str, Any] | None = None,
-        retry_for: float = 900.0,
+        retry_for: float = DEFAULT_RETRY_SECONDS,
         on_retry: Callable[[], None] | None = None,
     ) -> None:
         self._options, self._retry_for = StorageOptions(storage_options), check_retry_for(retry_for)

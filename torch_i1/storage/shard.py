@@ -24,6 +24,9 @@ class Shard:
     url: str = field(default="", repr=False)
     """Its address there, which may be signed: never show or save it."""
 
+    def where(self, byte: int) -> str:
+        return f"{self.path}, byte {byte:,}{' after decompression' if self.compression else ''}"
+
 
 def describe_change(shard: Shard, size: int | None) -> tuple[str, str]:
     """What has happened to a shard that is no longer as it was listed, and what to do."""
