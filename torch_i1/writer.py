@@ -7,7 +7,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import TracebackType
 from typing import Any, Self
 
@@ -265,4 +265,6 @@ def _pictures(
 
 def _utf8(text: str) -> bytes:
     """A file name that is not UTF-8, or half an emoji in JSON, leaves lone surrogates in a string."""
+    with suppress(UnicodeError):  # So does a UTF-8 name under an ASCII locale, and that one can be mended.
+        text = text.encode(errors="surrogateescape").decode()
     return text.encode(errors="backslashreplace")

@@ -83,6 +83,13 @@ def test_a_file_name_that_is_not_utf8_or_steers_the_terminal(run):
     assert "\x1b" not in out and "\\x1b[2J" in out
 
 
+def test_a_utf8_file_name_stays_itself_under_an_ascii_locale():
+    put({"in/café.png": 0})
+    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    subprocess.run([*PROGRAM, *PACK.split()], env=os.environ | ascii_locale, check=True)
+    assert [record["image_name"] for record in records_in("out")] == [["café.png".encode()]]
+
+
 TABLES = {
     "metadata.csv": 'file_name,text\na.png,"Un café, ""noir"""\nsub/b.png,two\n',
     "Metadata.CSV": '\ufeffMy set\r\n\r\nFile Name;Caption\r\n./a.png;"Un café, ""noir"""\r\nsub\\B.PNG;two\r\n',
