@@ -61,7 +61,7 @@ def with_torch_i1(images: list[bytes], batch: np.ndarray) -> Work:
             part = images[start : start + IMAGES_PER_CALL]
             sizes = [scaled_size(image_size(data, max_pixels=MAX_PIXELS), batch.shape[2:]) for data in part]
             placements = [Placement(size, 0, 0, False) for size in sizes]
-            decode_into(part, placements, list(batch[start : start + len(part)]), max_pixels=MAX_PIXELS)
+            decode_into(part, placements, batch[start : start + len(part)], max_pixels=MAX_PIXELS)
 
     return work
 

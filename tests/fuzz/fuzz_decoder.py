@@ -72,7 +72,7 @@ def run_case(seed, decoders):
     decoder = decoders[rng.integers(len(decoders))]
 
     out, too_large = np.zeros((3, *window), dtype), math.prod(placement.scaled) > MAX_PIXELS
-    if decoder.decode_plain_pngs(((data, placement, out),), MAX_PIXELS):
+    if decoder.decode_plain_pngs([data], [placement], out[None] if seed % 2 else [out], MAX_PIXELS):
         assert damaged_layer != "none" or too_large, "a sound image was declined"
         assert not out.any(), "a declined image was written"
         return "declined"

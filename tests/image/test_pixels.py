@@ -134,9 +134,9 @@ def test_threads_do_not_disturb_each_other(no_detour):
         images = [random_png(rng, *size) for size in sizes]
         placements = [Placement(scaled_size(size, (48, 48)), 0, 0, False) for size in sizes]
         expected = [pillow_window(*pair, (48, 48)) for pair in zip(images, placements, strict=True)]
-        for _ in range(5):
+        for form in [list, np.asarray] * 3:
             batch = np.zeros((6, 3, 48, 48), np.uint8)
-            assert decode_into(images, placements, list(batch), max_pixels=MAX_PIXELS) == [None] * 6
+            assert decode_into(images, placements, form(batch), max_pixels=MAX_PIXELS) == [None] * 6
             assert_array_equal(batch, expected)
 
     with ThreadPoolExecutor(8) as pool:
@@ -154,6 +154,8 @@ def test_threads_do_not_disturb_each_other(no_detour):
         (Placement((8, 8), 0, 0, False), np.frombuffer(bytes(192), np.uint8).reshape(3, 8, 8)),
     ],
 )
-def test_an_unfit_output_is_the_callers_error(decoder, placement, out):
+@pytest.mark.parametrize("as_batch", [False, True])
+def test_an_unfit_output_is_the_callers_error(decoder, placement, out, as_batch):
+    outputs = out[None] if as_batch else [out]
     with pytest.raises(ValueError, match=r"output|read-only"):
-        decode_into([random_png(np.random.default_rng(0), 8, 8)], [placement], [out], max_pixels=MAX_PIXELS)
+        decode_into([random_png(np.random.default_rng(0), 8, 8)], [placement], outputs, max_pixels=MAX_PIXELS)

@@ -9,17 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torch_i1.image.geometry import Placement
+from torch_i1.image.header import Encoded
 from torch_i1.image.inflater import Inflater
 
 def decode_pngs(
-    jobs: tuple[tuple[bytes, Placement, NDArray[Any]], ...],
+    images: tuple[Encoded, ...],
+    placements: tuple[Placement, ...],
+    outputs: tuple[NDArray[Any], ...] | NDArray[Any],
     max_pixels: int,
     vector: bool,
     pass_order: int,
     inflater: Inflater,
     /,
 ) -> list[int]:
-    """Returns the indices of the jobs that it declines."""
+    """Returns the indices of the images that it declines."""
 
 def place(
     pixels: object,

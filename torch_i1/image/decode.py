@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from torch_i1.errors import ImageError
 from torch_i1.image.geometry import Placement
-from torch_i1.image.header import PNG_SIGNATURE, declared_size
+from torch_i1.image.header import PNG_SIGNATURE, Encoded, declared_size
 from torch_i1.image.pillow import load_rgb, open_image
-from torch_i1.image.reference import ReferenceDecoder
+from torch_i1.image.reference import Outputs, ReferenceDecoder
 
 logger = logging.getLogger("torch_i1")
 
@@ -37,7 +37,7 @@ def decoder_name() -> str:
     return _decoder.name
 
 
-def image_size(data: bytes, *, max_pixels: int) -> tuple[int, int]:
+def image_size(data: Encoded, *, max_pixels: int) -> tuple[int, int]:
     """(height, width) from the header. Raises ImageError if that is unreadable or over ``max_pixels``."""
     height, width = size = declared_size(data)
     if 0 < height * width <= max_pixels:
@@ -47,9 +47,9 @@ def image_size(data: bytes, *, max_pixels: int) -> tuple[int, int]:
 
 
 def decode_into(
-    images: Sequence[bytes],
+    images: Sequence[Encoded],
     placements: Sequence[Placement],
-    outputs: Sequence[NDArray[Any]],
+    outputs: Outputs,
     *,
     max_pixels: int,
 ) -> list[ImageError | None]:
@@ -58,12 +58,12 @@ def decode_into(
     An output's dtype picks the conversion, as in ``convert_into``. A bad image leaves its output untouched.
     """
     _warn_once()
-    jobs = tuple(zip(images, placements, outputs, strict=True))
-    errors: list[ImageError | None] = [None] * len(jobs)
-    for index in _decoder.decode_plain_pngs(jobs, max_pixels):
-        data, placement, out = jobs[index]
+    if not len(images) == len(placements) == len(outputs):
+        raise ValueError("each image needs one placement and one output")
+    errors: list[ImageError | None] = [None] * len(images)
+    for index in _decoder.decode_plain_pngs(images, placements, outputs, max_pixels):
         try:
-            _decoder.place(load_rgb(data, max_pixels), placement, out, max_pixels)
+            _decoder.place(load_rgb(images[index], max_pixels), placements[index], outputs[index], max_pixels)
         except ImageError as error:
             # Its frames would keep the half-decoded image and the whole batch alive.
             errors[index] = ImageError(str(error))
@@ -77,7 +77,7 @@ def decode_rgb(data: bytes, *, max_pixels: int) -> NDArray[np.uint8]:
         size = image_size(data, max_pixels=max_pixels)
         with suppress(MemoryError, ValueError):  # A raised limit may admit a size that NumPy refuses.
             planes = np.empty((3, *size), np.uint8)
-            if not _decoder.decode_plain_pngs(((data, Placement(size, 0, 0, False), planes),), max_pixels):
+            if not _decoder.decode_plain_pngs([data], [Placement(size, 0, 0, False)], [planes], max_pixels):
                 return np.stack(tuple(planes), axis=-1)
     return np.array(load_rgb(data, max_pixels))
 

@@ -4,11 +4,13 @@ import struct
 
 from torch_i1.errors import ImageError
 
+Encoded = bytes | memoryview
+
 DEFAULT_MAX_PIXELS = 100_000_000
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 _PNG_START = PNG_SIGNATURE + b"\0\0\0\rIHDR"
-_read_png_size = struct.Struct(">16xII9x").unpack_from
+_read_png_start = struct.Struct(">16sII9x").unpack_from
 _read_jpeg_segment = struct.Struct(">HHxHH").unpack_from
 # Baseline, extended and progressive.
 _JPEG_FRAMES = (0xFFC0, 0xFFC1, 0xFFC2)
@@ -24,22 +26,22 @@ def check_pixels(height: int, width: int, max_pixels: int, subject: str = "the i
         )
 
 
-def declared_size(data: bytes) -> tuple[int, int]:
+def declared_size(data: Encoded) -> tuple[int, int]:
     """(height, width) of a PNG, JPEG or WebP. One of them is 0 if the header is unusual in any way."""
     try:
-        if data[:16] == _PNG_START:
-            width, height = _read_png_size(data)
-            return height, width
+        if data[0] == _PNG_START[0]:
+            start, width, height = _read_png_start(data)
+            return (height, width) if start == _PNG_START else (0, 0)
         if data[:2] == b"\xff\xd8":
             return _jpeg_size(data)
         if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
             return _webp_size(data)
-    except struct.error:
+    except (struct.error, IndexError):
         pass
     return 0, 0
 
 
-def _jpeg_size(data: bytes) -> tuple[int, int]:
+def _jpeg_size(data: Encoded) -> tuple[int, int]:
     offset = 2
     while True:
         marker, length, height, width = _read_jpeg_segment(data, offset)
@@ -48,7 +50,7 @@ def _jpeg_size(data: bytes) -> tuple[int, int]:
         offset += 2 + length
 
 
-def _webp_size(data: bytes) -> tuple[int, int]:
+def _webp_size(data: Encoded) -> tuple[int, int]:
     kind, body = struct.unpack_from("12x4s4x10s", data)
     bits = int.from_bytes(body, "little")
     if kind == b"VP8X":

@@ -11,7 +11,7 @@ from PIL import Image
 from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH, TiffImageFile
 
 from torch_i1.errors import ImageError
-from torch_i1.image.header import PNG_SIGNATURE, check_pixels, declared_size
+from torch_i1.image.header import PNG_SIGNATURE, Encoded, check_pixels, declared_size
 from torch_i1.image.quiet import silence_warnings
 
 # Raster formats with a signature. Some of Pillow's others run an outside program, or accept any bytes.
@@ -22,7 +22,7 @@ _REMEDY = 'Replace the record, or pass on_error="skip".'
 
 
 @contextmanager
-def open_image(data: bytes, max_pixels: int) -> Iterator[Image.Image]:
+def open_image(data: Encoded, max_pixels: int) -> Iterator[Image.Image]:
     """The image with only its header read. Whatever goes wrong inside the block becomes an ImageError."""
     data = bytes(data)
     check_pixels(*declared_size(data), max_pixels)  # Merely opening a WebP allocates its canvas.
@@ -41,7 +41,7 @@ def open_image(data: bytes, max_pixels: int) -> Iterator[Image.Image]:
             raise ImageError(f"the {name} image cannot be decoded ({reason}). {_REMEDY}") from None
 
 
-def load_rgb(data: bytes, max_pixels: int) -> Image.Image:
+def load_rgb(data: Encoded, max_pixels: int) -> Image.Image:
     """The first frame as RGB: alpha dropped, EXIF ignored, 16-bit samples cut to their high byte."""
     with open_image(data, max_pixels) as image:
         if isinstance(image, TiffImageFile):  # Left to allocate, this plugin applies Pillow's limit again.

@@ -9,9 +9,10 @@ from PIL import Image
 
 from torch_i1.errors import ImageError
 from torch_i1.image.geometry import Placement
-from torch_i1.image.header import check_pixels
+from torch_i1.image.header import Encoded, check_pixels
 
-Job = tuple[bytes, Placement, NDArray[Any]]
+Outputs = Sequence[NDArray[Any]] | NDArray[Any]
+"""An array for each image, or one with a row for each."""
 
 
 def _conversion_tables() -> dict[np.dtype[Any], NDArray[Any]]:
@@ -32,9 +33,11 @@ _SAMPLES_PER_TAKE = 1 << 16
 class ReferenceDecoder:
     name = "pillow"
 
-    def decode_plain_pngs(self, jobs: tuple[Job, ...], max_pixels: int) -> Sequence[int]:
-        """Does the jobs that need no Pillow, and returns the indices of the others."""
-        return range(len(jobs))
+    def decode_plain_pngs(
+        self, images: Sequence[Encoded], placements: Sequence[Placement], outputs: Outputs, max_pixels: int
+    ) -> Sequence[int]:
+        """Decodes the images that need no Pillow, and returns the indices of the others."""
+        return range(len(images))
 
     def place(self, image: Image.Image, placement: Placement, out: NDArray[Any], max_pixels: int) -> None:
         """Writes the placement's window of an RGB image to ``out``."""

@@ -10,8 +10,9 @@ from PIL import Image
 
 import torch_i1.image._native as _native
 from torch_i1.image.geometry import Placement
+from torch_i1.image.header import Encoded
 from torch_i1.image.inflater import Inflater, find_inflater
-from torch_i1.image.reference import Job, ReferenceDecoder
+from torch_i1.image.reference import Outputs, ReferenceDecoder
 
 _PILLOW_VERSION = tuple(int(part) for part in PIL.__version__.split(".")[:2])
 # PassOrder in csrc/placer.h.
@@ -26,8 +27,13 @@ class TunedDecoder(ReferenceDecoder):
         self._vector = vector
         self._inflater = inflater or find_inflater()
 
-    def decode_plain_pngs(self, jobs: tuple[Job, ...], max_pixels: int) -> Sequence[int]:
-        return _native.decode_pngs(jobs, max_pixels, self._vector, _PASS_ORDER, self._inflater)
+    def decode_plain_pngs(
+        self, images: Sequence[Encoded], placements: Sequence[Placement], outputs: Outputs, max_pixels: int
+    ) -> Sequence[int]:
+        arrays = outputs if isinstance(outputs, np.ndarray) else tuple(outputs)
+        return _native.decode_pngs(
+            tuple(images), tuple(placements), arrays, max_pixels, self._vector, _PASS_ORDER, self._inflater
+        )
 
     def place(self, image: Image.Image, placement: Placement, out: NDArray[Any], max_pixels: int) -> None:
         size = (image.height, image.width)

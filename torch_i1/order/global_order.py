@@ -8,7 +8,6 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from torch_i1._tuples import make_all
 from torch_i1.errors import StateError
 from torch_i1.order.hashing import derive_key, words
 from torch_i1.order.mixture import Mixture
@@ -37,11 +36,8 @@ class Step(NamedTuple):
     """The job's position after this step."""
 
 
-class Draw(NamedTuple):
-    source: int
-    epoch: int
-    slot: int
-    """The place within that source's pass."""
+Draw: TypeAlias = tuple[int, int, int]
+"""A source, one of its passes, and a slot in that pass. One is made for each record, and plain tuples cost least."""
 
 
 class GlobalOrder:
@@ -85,15 +81,15 @@ class GlobalOrder:
         if len(sizes) == 1 and positions:
             passes, slot = divmod(bases[0] + positions[0], sizes[0])
             if slot + len(positions) <= sizes[0]:  # Within one pass of one source, the slots just count up.
-                return make_all(Draw, repeat(0), repeat(epoch + passes), range(slot, slot + len(positions)))
+                return list(zip(repeat(0), repeat(epoch + passes), range(slot, slot + len(positions))))
         for source, served in map(self._mixture.locate, positions):
             passes, slot = divmod(bases[source] + served, sizes[source])
             draws.append((source, epoch + passes, slot))
-        return make_all(Draw, *zip(*draws, strict=True))
+        return draws
 
     def padding(self, progress: Progress, layout: Layout) -> Draw:
         """A slot past the pass's end, for ``filler`` to fill."""
-        return Draw(0, progress.epoch, self.sizes[0] + layout.rank)
+        return 0, progress.epoch, self.sizes[0] + layout.rank
 
     def records(self, source: int, epochs: Sequence[int], slots: Sequence[int]) -> NDArray[np.int64]:
         """The record, counted within the source's split, in each slot of each pass."""
@@ -102,9 +98,10 @@ class GlobalOrder:
         keys = {epoch: self._key("records", source, epoch) for epoch in set(epochs)}
         return permute(np.array(slots), self.sizes[source], words([keys[epoch] for epoch in epochs]))
 
-    def filler(self, draw: Draw, attempt: int) -> int:
+    def filler(self, draw: Draw, attempt: int) -> Draw:
         """The slot of the same pass whose record stands in. Attempts visit every slot before any repeats."""
-        return (self._key("filler", *draw) + attempt) % self.sizes[draw.source]
+        source, epoch, _ = draw
+        return source, epoch, (self._key("filler", *draw) + attempt) % self.sizes[source]
 
     def _key(self, purpose: str, source: int, *parts: int) -> int:
         return derive_key(purpose, self.recipe.seed, self.recipe.sources[source], *parts)

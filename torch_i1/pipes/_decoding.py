@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from torch_i1._tuples import make_all
 from torch_i1.errors import ImageError
 from torch_i1.image import Placement, decode_into, image_size, scaled_size
 from torch_i1.image.geometry import have_one_shape
@@ -24,7 +23,9 @@ from torch_i1.pipes._spans import Columns, Dice, origins_of
 
 Transform = Callable[[Columns, torch.Generator], Columns]
 Size = tuple[int, int]
+# Most datasets have few sizes.
 _scaled_size = lru_cache(1024)(scaled_size)
+_placement = lru_cache(1024)(Placement)
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Decoding:
         originals = list(map(self._measure, range(len(self._origins))))
         scaled = list(map(_scaled_size, originals, repeat(settings.size))) if settings.size else originals
         offsets, flips = self._place(scaled)
-        self._placements = make_all(Placement, scaled, *offsets.T.tolist(), flips)
+        self._placements = list(map(_placement, scaled, *offsets.T.tolist(), flips))
         dtype = torch.uint8 if settings.transform else settings.dtype
         for key in settings.image_keys:
             if settings.size or len(set(originals)) == 1:
@@ -132,7 +133,10 @@ class Decoding:
         rows = list(filterfalse(self._errors.__contains__, share))
         for key in settings.image_keys:
             columns: list[Any] = [self._chunk[key], self._placements, self._outputs[key]]
-            images, placements, outputs = (list(map(column.__getitem__, rows)) for column in columns)
+            images, placements, outputs = (
+                column[share.start : share.stop] if len(rows) == len(share) else [column[row] for row in rows]
+                for column in columns
+            )
             errors = decode_into(images, placements, outputs, max_pixels=settings.max_pixels)
             for row, error in compress(zip(rows, errors, strict=True), errors):
                 assert error is not None

@@ -106,7 +106,7 @@ class GlobalPlan:
                 yield chunk, group[-1].end
 
     def _filler(self, draw: Draw, attempt: int) -> Span:
-        (span,) = self._look_up([draw._replace(slot=self.ledger.filler(draw, attempt))])
+        (span,) = self._look_up([self.ledger.filler(draw, attempt)])
         return span._replace(draw=draw, attempt=attempt)
 
     def _look_up(self, draws: Sequence[Draw]) -> Iterator[Span]:
@@ -114,9 +114,9 @@ class GlobalPlan:
             return iter(self._look_up_source(0, draws))
         by_source = defaultdict(list)
         for draw in draws:
-            by_source[draw.source].append(draw)
+            by_source[draw[0]].append(draw)
         found = {source: iter(self._look_up_source(source, own)) for source, own in by_source.items()}
-        return (next(found[draw.source]) for draw in draws)
+        return (next(found[source]) for source, _, _ in draws)
 
     def _look_up_source(self, source: int, draws: Sequence[Draw]) -> list[Span]:
         listing, index = self._listings[source], self._indexes[source]

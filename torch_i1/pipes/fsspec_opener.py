@@ -1,6 +1,7 @@
 """The pipe that reads."""
 
 import concurrent.futures.thread  # noqa: F401  (its exit hook must be registered before ours, to run after it)
+import itertools
 import threading
 import time
 import weakref
@@ -11,7 +12,6 @@ from typing import NamedTuple, TypeAlias
 
 from torchdata.nodes import BaseNode
 
-from torch_i1._tuples import make_all
 from torch_i1.errors import ConfigError
 from torch_i1.order.recipe import State
 from torch_i1.pipes._base import AheadPipe, find
@@ -33,10 +33,8 @@ _RECORD_THREADS = 32
 _SECONDS_PER_TASK = 0.005
 
 
-class OpenRecord(NamedTuple):
-    span: Span
-    data: Buffer
-    """Unchecked. Empty where the span is too long or known to be damaged."""
+OpenRecord: TypeAlias = tuple[Span, Buffer]
+"""The bytes are unchecked, and empty where the span is too long or known to be damaged."""
 
 
 class OpenRange(NamedTuple):
@@ -99,7 +97,7 @@ class FsspecOpener(AheadPipe[Opened, _Job]):
         if isinstance(job, OpenRange):
             return job
         parts, seconds = zip(*(task.result() for task in job), strict=True)
-        records = [record for part in parts for record in part]
+        records = list(itertools.chain(*parts))
         self._seconds_per_read = (self._seconds_per_read + sum(seconds) / len(records)) / 2
         return records
 
@@ -129,12 +127,13 @@ def _read_records(
     reader: RangeReader, context: Context, pool: BufferPool, spans: Sequence[Span]
 ) -> tuple[list[OpenRecord], float]:
     began, limit = time.perf_counter(), context.max_record_bytes + FRAME_BYTES
-    shards, starts = [span.shard for span in spans], tuple([span.start for span in spans])
-    stops = tuple([span.start if span.problem or span.stop - span.start > limit else span.stop for span in spans])
-    size = sum(stops) - sum(starts)
+    _, shards, starts, stops, *_, problems = zip(*spans, strict=True)
+    if (size := sum(stops) - sum(starts)) > limit or any(problems):
+        stops = tuple(span.start if span.problem or span.stop - span.start > limit else span.stop for span in spans)
+        size = sum(stops) - sum(starts)
     data = reader.read_many(shards, starts, stops, pool.at_least(size))
     context.tally.bytes += size
-    return make_all(OpenRecord, spans, data), time.perf_counter() - began
+    return list(zip(spans, data, strict=True)), time.perf_counter() - began
 
 
 def _cancel_all() -> None:

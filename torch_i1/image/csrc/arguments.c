@@ -30,23 +30,26 @@ static bool fits(int start, Py_ssize_t count, int scaled) {
            start <= scaled - count;
 }
 
-bool view_target(PyObject *placement, PyObject *array, double max_pixels, Py_buffer *view, Target *target) {
+bool aim_target(PyObject *placement, double max_pixels, const Py_ssize_t shape[3], Target *target) {
     int flip;
     if (!succeeded(PyArg_ParseTuple(placement, "(ii)iip", &target->scaled_height, &target->scaled_width,
                                     &target->top, &target->left, &flip)) ||
-        (double)target->scaled_height * target->scaled_width > max_pixels ||
-        !view_samples(array, view, &target->type))
+        (double)target->scaled_height * target->scaled_width > max_pixels || shape[0] != 3 ||
+        !fits(target->top, shape[1], target->scaled_height) ||
+        !fits(target->left, shape[2], target->scaled_width))
         return false;
-    if (view->ndim != 3 || view->shape[0] != 3 || !fits(target->top, view->shape[1], target->scaled_height) ||
-        !fits(target->left, view->shape[2], target->scaled_width)) {
-        PyBuffer_Release(view);
-        return false;
-    }
     target->flip = flip;
-    target->height = (int)view->shape[1];
-    target->width = (int)view->shape[2];
-    target->samples = view->buf;
+    target->height = (int)shape[1];
+    target->width = (int)shape[2];
     return true;
+}
+
+bool view_target(PyObject *placement, PyObject *array, double max_pixels, Py_buffer *view, Target *target) {
+    if (!view_samples(array, view, &target->type)) return false;
+    target->samples = view->buf;
+    if (view->ndim == 3 && aim_target(placement, max_pixels, view->shape, target)) return true;
+    PyBuffer_Release(view);
+    return false;
 }
 
 /* The start of an array in Apache Arrow's C data interface, whose layout is frozen. */

@@ -13,7 +13,10 @@
 bool view_bytes(PyObject *object, Py_buffer *view);
 /* A writable, C-contiguous, aligned array of one of the four types. */
 bool view_samples(PyObject *array, Py_buffer *view, SampleType *type);
-/* A Placement whose window, of the size of `array`, lies inside a scaled image of at most `max_pixels`. */
+/* A Placement whose window, of that shape, lies inside a scaled image of at most `max_pixels`. It sets all of
+   the target but its samples and their type. */
+bool aim_target(PyObject *placement, double max_pixels, const Py_ssize_t shape[3], Target *target);
+/* The same for the window that `array` holds. */
 bool view_target(PyObject *placement, PyObject *array, double max_pixels, Py_buffer *view, Target *target);
 /* The four-byte pixels in a bytes object or in the Arrow capsule of a Pillow image, or NULL. */
 const uint8_t *find_pixels(PyObject *source, int height, int width);

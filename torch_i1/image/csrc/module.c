@@ -54,14 +54,30 @@ typedef struct {
     bool viewed, decoded;
 } Job;
 
-static bool view_job(PyObject *item, double max_pixels, Job *job) {
-    if (!PyTuple_Check(item) || PyTuple_Size(item) != 3 || !view_bytes(PyTuple_GetItem(item, 0), &job->image))
-        return false;
-    if (view_target(PyTuple_GetItem(item, 1), PyTuple_GetItem(item, 2), max_pixels, &job->output,
-                    &job->target))
-        return true;
-    PyBuffer_Release(&job->image);
-    return false;
+/* One array for each image, or the rows of one array, which spares making and viewing them. */
+typedef struct {
+    PyObject *arrays;
+    Py_buffer batch;
+    SampleType type;
+} Outputs;
+
+static bool view_outputs(PyObject *object, Py_ssize_t count, Outputs *outputs) {
+    outputs->arrays = PyTuple_Check(object) ? object : NULL;
+    if (outputs->arrays) return PyTuple_Size(object) == count;
+    return view_samples(object, &outputs->batch, &outputs->type) && outputs->batch.ndim == 4 &&
+           outputs->batch.shape[0] == count;
+}
+
+static bool view_job(PyObject *image, PyObject *placement, const Outputs *outputs, Py_ssize_t row,
+                     double max_pixels, Job *job) {
+    if (!view_bytes(image, &job->image)) return false;
+    if (outputs->arrays)
+        return view_target(placement, PyTuple_GetItem(outputs->arrays, row), max_pixels, &job->output,
+                           &job->target);
+    const Py_buffer *batch = &outputs->batch;
+    job->target.type = outputs->type;
+    job->target.samples = (uint8_t *)batch->buf + row * (batch->len / batch->shape[0]);
+    return aim_target(placement, max_pixels, batch->shape + 1, &job->target);
 }
 
 static PyObject *list_declined(const Job *jobs, Py_ssize_t count) {
@@ -76,22 +92,25 @@ static PyObject *list_declined(const Job *jobs, Py_ssize_t count) {
 }
 
 static PyObject *py_decode_pngs(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *items;
+    PyObject *images, *placements, *arrays;
     double max_pixels;
     int vector, pass_order;
     AnyInflater inflater;
-    if (!PyArg_ParseTuple(args, "O!dpiO&", &PyTuple_Type, &items, &max_pixels, &vector, &pass_order,
-                          parse_inflater, &inflater))
+    if (!PyArg_ParseTuple(args, "O!O!OdpiO&", &PyTuple_Type, &images, &PyTuple_Type, &placements, &arrays,
+                          &max_pixels, &vector, &pass_order, parse_inflater, &inflater))
         return NULL;
-    const Py_ssize_t count = PyTuple_Size(items);
+    const Py_ssize_t count = PyTuple_Size(images);
     Job *jobs = PyMem_Calloc(count, sizeof *jobs);
     Pooled *pooled = jobs ? borrow_workspace(vector, pass_order) : NULL;
     if (!pooled) {
         PyMem_Free(jobs);
         return PyErr_NoMemory();
     }
-    for (Py_ssize_t i = 0; i < count; i++)
-        jobs[i].viewed = view_job(PyTuple_GetItem(items, i), max_pixels, &jobs[i]);
+    Outputs outputs = {0};
+    const bool matched = PyTuple_Size(placements) == count && view_outputs(arrays, count, &outputs);
+    for (Py_ssize_t i = 0; matched && i < count; i++)
+        jobs[i].viewed = view_job(PyTuple_GetItem(images, i), PyTuple_GetItem(placements, i), &outputs, i,
+                                  max_pixels, &jobs[i]);
 
     Py_BEGIN_ALLOW_THREADS
     for (Job *job = jobs; job < jobs + count; job++) {
@@ -102,8 +121,9 @@ static PyObject *py_decode_pngs(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_END_ALLOW_THREADS
 
     return_workspace(pooled);
+    /* Releasing a buffer that is zeroed, or released already, does nothing. */
+    PyBuffer_Release(&outputs.batch);
     for (Job *job = jobs; job < jobs + count; job++) {
-        if (!job->viewed) continue;
         PyBuffer_Release(&job->image);
         PyBuffer_Release(&job->output);
     }
