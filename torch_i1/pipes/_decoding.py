@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch_i1.errors import ImageError
 from torch_i1.image import Placement, decode_into, image_size, scaled_size
 from torch_i1.image.geometry import have_one_shape
+from torch_i1.image.header import common_png_size
 from torch_i1.order.hashing import words
 from torch_i1.pipes._bad_records import Outcome, locate
 from torch_i1.pipes._base import call
@@ -83,7 +84,7 @@ class Decoding:
 
     def _lay_out(self, pool: BufferPool) -> None:
         settings = self._settings
-        originals = list(map(self._measure, range(len(self._origins))))
+        originals = self._measure_all()
         scaled = list(map(_scaled_size, originals, repeat(settings.size))) if settings.size else originals
         offsets, flips = self._place(scaled)
         self._placements = list(map(_placement, scaled, *offsets.T.tolist(), flips))
@@ -97,6 +98,13 @@ class Decoding:
                 self.batch[key] = list(map(as_tensor, self._outputs[key]))
         self.batch["original_size"] = torch.from_numpy(_as_array(originals))
         self.batch["crop_offset"] = torch.from_numpy(offsets)
+
+    def _measure_all(self) -> list[Size]:
+        settings, rows = self._settings, len(self._origins)
+        size, *others = {common_png_size(self._chunk[key]) for key in settings.image_keys}
+        if size and not others and 0 < size[0] * size[1] <= settings.max_pixels:
+            return [size] * rows
+        return list(map(self._measure, range(rows)))
 
     def _measure(self, row: int) -> Size:
         max_pixels = self._settings.max_pixels
