@@ -5,6 +5,7 @@ import itertools
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Executor, Future
 from functools import partial
@@ -63,7 +64,8 @@ class FsspecOpener(AheadPipe[Opened, _Job]):
         if lister and lister.split.slice_text and not self._planner:
             raise ConfigError("A split's slice needs a SpanPlanner between ShardLister and FsspecOpener.")
         self._reader: RangeReader | None = None
-        self._seconds_per_read = _SECONDS_PER_TASK
+        # Of the last two batches. The lesser counts, since one that merely waited for a core looks slow too.
+        self._seconds_per_read = deque([_SECONDS_PER_TASK], maxlen=2)
         self._pool = BufferPool()
 
     def reset(self, initial_state: State | None = None) -> None:
@@ -80,7 +82,7 @@ class FsspecOpener(AheadPipe[Opened, _Job]):
         if spans[0].kind != "record":
             (span,) = spans
             return self._open_range(span, partial(_read_range, self._reader, self.context, span.shard))
-        per_task = max(round(_SECONDS_PER_TASK / self._seconds_per_read), -(-len(spans) // _RECORD_THREADS))
+        per_task = max(round(_SECONDS_PER_TASK / min(self._seconds_per_read)), -(-len(spans) // _RECORD_THREADS))
         executor, read = self.threads(_RECORD_THREADS), partial(_read_records, self._reader, self.context, self._pool)
         return [executor.submit(read, spans[first : first + per_task]) for first in range(0, len(spans), per_task)]
 
@@ -98,7 +100,7 @@ class FsspecOpener(AheadPipe[Opened, _Job]):
             return job
         parts, seconds = zip(*(task.result() for task in job), strict=True)
         records = list(itertools.chain(*parts))
-        self._seconds_per_read = (self._seconds_per_read + sum(seconds) / len(records)) / 2
+        self._seconds_per_read.append(sum(seconds) / len(records))
         return records
 
     def replay(self, span: Span) -> list[OpenRecord]:
