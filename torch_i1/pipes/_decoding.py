@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, compress, filterfalse, repeat
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -138,7 +138,7 @@ class Decoding:
 
     def _work(self, share: range) -> None:
         settings = self._settings
-        rows = list(filterfalse(self._errors.__contains__, share))
+        rows = [row for row in share if row not in self._errors]
         for key in settings.image_keys:
             columns: list[Any] = [self._chunk[key], self._placements, self._outputs[key]]
             images, placements, outputs = (
@@ -146,9 +146,9 @@ class Decoding:
                 for column in columns
             )
             errors = decode_into(images, placements, outputs, max_pixels=settings.max_pixels)
-            for row, error in compress(zip(rows, errors, strict=True), errors):
-                assert error is not None
-                self._errors.setdefault(row, error if key == "image" else ImageError(f"in {key!r}, {error}"))
+            for row, error in zip(rows, errors, strict=True):
+                if error is not None:
+                    self._errors.setdefault(row, error if key == "image" else ImageError(f"in {key!r}, {error}"))
         if settings.transform:
             for row in rows:
                 if row not in self._errors:

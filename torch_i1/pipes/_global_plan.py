@@ -10,13 +10,13 @@ from itertools import repeat
 
 import numpy as np
 
-from torch_i1._tuples import make_all
 from torch_i1.errors import SourceError, StateError, TooManyErrors
 from torch_i1.order.global_order import Draw, GlobalOrder, Remainder, Step
 from torch_i1.order.recipe import Layout, Recipe, State
 from torch_i1.order.split import Split
 from torch_i1.pipes._context import Context
 from torch_i1.pipes._spans import Span, salt_for
+from torch_i1.pipes._tuples import make_all
 from torch_i1.storage import Listing
 from torch_i1.storage.index_cache import load_index
 from torch_i1.tfrecord.index import Index

@@ -129,10 +129,9 @@ def _read_records(
     reader: RangeReader, context: Context, pool: BufferPool, spans: Sequence[Span]
 ) -> tuple[list[OpenRecord], float]:
     began, limit = time.perf_counter(), context.max_record_bytes + FRAME_BYTES
-    _, shards, starts, stops, *_, problems = zip(*spans, strict=True)
-    if (size := sum(stops) - sum(starts)) > limit or any(problems):
-        stops = tuple(span.start if span.problem or span.stop - span.start > limit else span.stop for span in spans)
-        size = sum(stops) - sum(starts)
+    shards, starts = [span.shard for span in spans], tuple([span.start for span in spans])
+    stops = tuple([span.start if span.problem or span.stop - span.start > limit else span.stop for span in spans])
+    size = sum(stops) - sum(starts)
     data = reader.read_many(shards, starts, stops, pool.at_least(size))
     context.tally.bytes += size
     return list(zip(spans, data, strict=True)), time.perf_counter() - began

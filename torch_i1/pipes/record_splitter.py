@@ -6,7 +6,6 @@ from typing import Any
 from torchdata.nodes import BaseNode
 
 from torch_i1 import _checks
-from torch_i1._tuples import make_all
 from torch_i1.errors import ConfigError
 from torch_i1.order.recipe import State
 from torch_i1.pipes._bad_records import BadRecords, Outcome
@@ -15,6 +14,7 @@ from torch_i1.pipes._global_plan import SAMPLES_PER_CHUNK
 from torch_i1.pipes._pieces import Pieces, record_at
 from torch_i1.pipes._spans import Record, Span
 from torch_i1.pipes._stream_plan import StreamPlan
+from torch_i1.pipes._tuples import make_all
 from torch_i1.pipes.fsspec_opener import FsspecOpener, Opened, OpenRange, OpenRecord
 from torch_i1.pipes.span_planner import DEFAULT_BATCH_SIZE, SpanPlanner
 from torch_i1.tfrecord.chunks import sound_payloads
