@@ -13,7 +13,8 @@ def extension_in(package: str) -> Extension:
     return Extension(
         f"torch_i1.{package}._native",
         sources=sorted(glob(f"torch_i1/{package}/csrc/*.c")),
-        depends=sorted(glob(f"torch_i1/{package}/csrc/*.h")),
+        depends=sorted(glob(f"torch_i1/{package}/csrc/*.h") + glob("torch_i1/csrc/*.h")),
+        include_dirs=["torch_i1/csrc"],
         define_macros=[("Py_LIMITED_API", "0x030B0000"), ("PY_SSIZE_T_CLEAN", None)],
         extra_compile_args=FLAGS,
         libraries=["m"],

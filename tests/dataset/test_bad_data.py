@@ -221,9 +221,13 @@ def test_a_record_that_reads_wrong_once_is_read_again(tmp_path, monkeypatch):
     dataset = I1Dataset(make_dataset(tmp_path, [6]), size=8, batch_size=2)
     expected, read, seen = rows(dataset), RangeReader.read_many, set()
 
-    def wrong_at_first(reader, shards, starts, *rest):
-        found = zip(starts, map(bytes, read(reader, shards, starts, *rest)), strict=True)
-        return [data if at in seen else seen.add(at) or data[:-1] + bytes([data[-1] ^ 1]) for at, data in found]
+    def wrong_at_first(reader, shards, starts, stops, memory):
+        read(reader, shards, starts, stops, memory)
+        end = 0
+        for start, stop in zip(starts, stops, strict=True):
+            end += stop - start
+            memory[end - 1] ^= start not in seen
+            seen.add(start)
 
     monkeypatch.setattr(RangeReader, "read_many", wrong_at_first)
     assert rows(dataset) == expected

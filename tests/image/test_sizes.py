@@ -11,7 +11,8 @@ from PIL import Image
 from tests.image.cases import MAX_PIXELS, chunk, decode_one, header, png_file, random_png, saved
 from torch_i1.errors import ImageError
 from torch_i1.image import Placement, decode_rgb, image_size, scaled_size
-from torch_i1.image.header import common_png_size, declared_size
+from torch_i1.image.decode import common_png_size
+from torch_i1.image.header import declared_size
 
 COMMON = [
     ("PNG", "RGB", {}),
@@ -103,9 +104,9 @@ def test_an_oblong_target_gets_the_smallest_cover(original, size, expected):
     assert scaled_size(original, size) == expected
 
 
-def test_a_common_size_is_found_only_where_every_image_is_a_png_of_that_size():
+def test_a_common_size_is_found_only_where_every_image_is_a_png_of_that_size(decoder):
     wide, tall = (saved(Image.new("RGB", size)) for size in [(30, 20), (20, 30)])
     jpeg = saved(Image.new("RGB", (30, 20)), "JPEG")
     assert common_png_size([wide, memoryview(wide)]) == (20, 30)
-    for images in ([wide, tall], [wide, jpeg], [jpeg], [wide, wide[:20]], []):
+    for images in ([wide, tall], [wide, jpeg], [jpeg], [wide, wide[:20]], [wide[:20]], []):
         assert common_png_size(images) is None

@@ -1,5 +1,6 @@
 import random
 
+import numpy as np
 import pytest
 
 from torch_i1.order.mixture import Mixture, whole_weights
@@ -18,6 +19,15 @@ def test_each_source_stays_within_two_samples_of_its_share(weights, reader):
         counts[source] += 1
         assert all(abs(n * total - w * (position + 1)) < 2 * total for n, w in zip(counts, weights, strict=True))
     assert mixture.counts(1500) == counts
+
+
+@pytest.mark.parametrize("first", [0, 10**9, 2**40, 2**47 - 300, 2**62, 10**30])
+@pytest.mark.parametrize("weights", [[1], [1] * 11, FIBONACCI, [1, 2**52], *RANDOM[::4]])
+def test_many_positions_at_once_are_located_as_each_is_alone(weights, first):
+    mixture, positions, found = Mixture(weights), range(first, first + 600, 3), {}
+    for source, rows, served in mixture.locate_all(np.array(positions)):
+        found |= {row: (source, count) for row, count in zip(rows.tolist(), served.tolist(), strict=True)}
+    assert found == dict(enumerate(map(mixture.locate, positions)))
 
 
 def test_shares_are_still_exact_after_a_trillion_samples():

@@ -56,17 +56,21 @@ def test_32_threads_get_exact_bytes_from_more_shards_than_descriptors_are_kept(t
 
 def read_many(reader, reads):
     shards, starts, stops = zip(*reads, strict=True)
-    return reader.read_many(shards, starts, stops, memoryview(bytearray(sum(stops) - sum(starts))))
+    memory = bytearray(sum(stops) - sum(starts))
+    reader.read_many(shards, starts, stops, memoryview(memory))
+    return memory
 
 
 def test_many_ranges_at_once_are_the_files_bytes_also_where_descriptors_run_short(tmp_path, monkeypatch):
     shards, generator = list_source(write_tfds(tmp_path, [2] * 100)).shards, random.Random(0)
     reads = [(generator.choice(shards), *sorted(generator.choices(range(233), k=2))) for _ in range(500)]
     monkeypatch.setattr(resource, "getrlimit", lambda kind: (256, 256))
+    singly, read = [], RangeReader.read
+    monkeypatch.setattr(RangeReader, "read", lambda *call: singly.append(call) or read(*call))
     with RangeReader() as reader:
         found = read_many(reader, reads)
-    assert found == [(tmp_path / shard.name).read_bytes()[start:stop] for shard, start, stop in reads]
-    assert {type(data) for data in found} == {memoryview, bytes}
+    assert found == b"".join((tmp_path / shard.name).read_bytes()[start:stop] for shard, start, stop in reads)
+    assert 0 < len(singly) < len(reads)
     assert open_under(tmp_path) == []
 
 

@@ -1,14 +1,23 @@
 """Payloads near the edge of what is a tf.train.Example, and the check that C reads them as protobuf does."""
 
+from itertools import accumulate
+
 import numpy as np
 
-from torch_i1.errors import SchemaError
+from torch_i1._packed import Slices
+from torch_i1.text.captions import POLICIES
 from torch_i1.tfrecord import chunks
 from torch_i1.tfrecord.example import serialize_example
 from torch_i1.tfrecord.framing import find_problem, frame
 from torch_i1.tfrecord.schema import Schema, read_sample
 
 SCHEMAS = [Schema(), Schema(extra_images=("edited",)), Schema(caption=None, name=None), Schema(caption="image_name")]
+# Stray, cut off, overlong, a surrogate, and beyond Unicode.
+BROKEN_TEXTS = [
+    *(b"\x80", b"\xff", b"\xc3", b"\xe2\x98", b"\xe2a\x95", b"\xf0\x9f\x90"),
+    *(b"\xc1\xbf", b"\xe0\x9f\xbf", b"\xf0\x8f\xbf\xbf"),
+    *(b"\xed\xa0\x80", b"\xed\xbf\xbf", b"\xf4\x90\x80\x80", b"\xf8\x88\x80\x80\x80"),
+]
 
 
 def regular_payload(rng):
@@ -44,17 +53,38 @@ def _exactly_sized(data):
     return np.frombuffer(data, np.uint8).copy().data
 
 
+def joined(items):
+    return Slices.between(_exactly_sized(b"".join(items)), list(accumulate(map(len, items), initial=0)))
+
+
 def compare_once(rng):
     """Whether the extension took the mutated payload."""
     record = frame(regular_payload(rng))
     record = mutate(rng, record) if rng.random() < 0.7 else record
-    assert chunks.sound_payloads((_exactly_sized(record),)) == (None if find_problem(record) else [record[12:-4]])
+    payloads = chunks.sound_payloads([_exactly_sized(record)])
+    assert list(payloads or []) == ([] if find_problem(record) else [record[12:-4]])
 
     payload, schema = mutate(rng, regular_payload(rng)), rng.choice(SCHEMAS)
-    columns = chunks.read_columns((_exactly_sized(payload),), schema, lend_images=rng.random() < 0.5)
-    try:
-        expected = {name: [value] for name, value in read_sample(payload, schema).items()}
-    except SchemaError:
-        expected = None
-    assert columns in (None, expected), payload
-    return columns is not None
+    columns = chunks.read_columns(joined([payload]) if rng.random() < 0.5 else [_exactly_sized(payload)], schema)
+    if columns is None:
+        return False
+    assert {name: value for name, (value,) in columns.items()} == read_sample(payload, schema), payload
+    return True
+
+
+def choose_once(rng):
+    """Whether the extension chose a caption for each of a few records."""
+    pieces = [*(text.encode() for text in ("a", "b", "é", "☕", "🐈", "nine long")), rng.choice(BROKEN_TEXTS)]
+    weights = [9] * 6 + [3 * rng.random()]
+    records = [
+        [b"".join(rng.choices(pieces, weights, k=rng.randint(0, 5))) for _ in range(rng.randint(0, 5))]
+        for _ in range(rng.randint(1, 3))
+    ]
+    payloads = [serialize_example({"image": b"", "image_name": "", "caption": captions}) for captions in records]
+    policy, draws = rng.choice(list(POLICIES.values())), [rng.getrandbits(64) for _ in records]
+    lists = chunks.read_columns(joined(payloads), Schema())["caption"]
+    chosen = lists.choose(policy, np.array(draws, np.uint64).tobytes())
+    texts = [[caption.decode(errors="replace") for caption in captions] for captions in records]
+    expected = [policy.choose(each, draw) if each else "" for each, draw in zip(texts, draws, strict=True)]
+    assert chosen == expected or (chosen is None and "\ufffd" in str(texts)), records
+    return chosen is not None

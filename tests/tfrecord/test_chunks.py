@@ -5,22 +5,44 @@ import random
 import pytest
 
 from tests.support.data import make_dataset, rows
-from tests.support.examples import SCHEMAS, compare_once, regular_payload
+from tests.support.examples import BROKEN_TEXTS, SCHEMAS, choose_once, compare_once, joined, regular_payload
 from tests.support.jobs import loader_for
+from torch_i1._packed import Slices
 from torch_i1.pipes import ExampleDecoder, FsspecOpener, RecordSplitter, ShardLister, SpanPlanner
+from torch_i1.pipes._spans import Pairs, Spans
 from torch_i1.storage import RangeReader, local
+from torch_i1.text.captions import POLICIES, Policy
 from torch_i1.tfrecord import chunks
-from torch_i1.tfrecord.schema import read_sample
+from torch_i1.tfrecord.example import serialize_example
+from torch_i1.tfrecord.schema import Schema, read_sample
 
 
 @pytest.mark.parametrize("schema", SCHEMAS)
-@pytest.mark.parametrize("lend", [True, False])
-def test_regular_records_are_taken_and_read_as_protobuf_reads_them(schema, lend):
-    payloads = tuple(memoryview(regular_payload(random.Random(seed))) for seed in range(200))
+@pytest.mark.parametrize("one_buffer", [True, False])
+def test_regular_records_are_taken_and_read_as_protobuf_reads_them(schema, one_buffer):
+    payloads = [regular_payload(random.Random(seed)) for seed in range(200)]
     samples = [read_sample(payload, schema) for payload in payloads]
-    columns = chunks.read_columns(payloads, schema, lend_images=lend)
-    assert list(columns.items()) == [(name, [sample[name] for sample in samples]) for name in samples[0]]
-    assert {type(image) for image in columns["image"]} == {memoryview if lend else bytes}
+    columns = chunks.read_columns(joined(payloads) if one_buffer else payloads, schema)
+    expected = [(name, [sample[name] for sample in samples]) for name in samples[0]]
+    assert [(name, list(column)) for name, column in columns.items()] == expected
+
+
+def test_a_caption_is_chosen_as_the_policy_chooses_it_or_left_to_the_policy():
+    taken = sum(choose_once(random.Random(seed)) for seed in range(10_000))
+    assert 7000 < taken < 9500
+
+
+@pytest.mark.parametrize("policy", POLICIES.values())
+def test_characters_are_counted_as_python_counts_them_at_each_edge_of_utf8(policy):
+    def choose(captions):
+        payload = serialize_example({"image": b"", "image_name": "", "caption": captions})
+        return chunks.read_columns([payload], Schema())["caption"].choose(policy, bytes(8))
+
+    for code in [0, 0x7F, 0x80, 0x7FF, 0x800, 0xD7FF, 0xE000, 0xFFFF, 0x10000, 0x10FFFF]:
+        assert choose(["abc", chr(code) * 2]) == [chr(code) * 2 if policy.shortest_first else "abc"]
+    for broken in BROKEN_TEXTS:
+        assert choose([b"abc", broken]) == (None if policy.shortest_first else ["abc"])
+    assert choose(["long"] * 70 + ["a"]) == (None if policy.shortest_first else ["long"])
 
 
 def test_a_mutated_record_is_declined_or_read_as_the_reference_reads_it():
@@ -33,6 +55,9 @@ def test_tensorflows_own_records_need_no_detour(reference, monkeypatch):
     len(loader)
     for owner, name in [(RangeReader, "read"), (RecordSplitter, "_check"), (ExampleDecoder, "_read")]:
         monkeypatch.delattr(owner, name)
+    for kind in (Spans, Pairs, Slices, chunks.TextLists):
+        monkeypatch.setattr(kind, "unpack", lambda _: pytest.fail("an object was made for each record"))
+    monkeypatch.setattr(Policy, "choose", lambda *_: pytest.fail("Python chose a caption"))
     assert len(rows(loader)) == loader.dataset.num_records
 
 

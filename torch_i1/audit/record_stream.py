@@ -1,7 +1,7 @@
 """A source's records, all or a seeded sample, through the loader's own pipes. Damage travels as a value."""
 
 import itertools
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -106,7 +106,7 @@ class RecordStream:
                 "The download may be partial."
             )
 
-    def _with_damage(self, chunks: Iterable[list[Record]]) -> Iterator[Record | Reading]:
+    def _with_damage(self, chunks: Iterable[Sequence[Record]]) -> Iterator[Record | Reading]:
         for chunk in itertools.chain(chunks, [[]]):
             damage, self._context.damage = self._context.damage, []
             yield from damage

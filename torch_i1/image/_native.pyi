@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from torch_i1._packed import Buffer
 from torch_i1.image.geometry import Placement
-from torch_i1.image.header import Encoded
 from torch_i1.image.inflater import Inflater
 
 def decode_pngs(
-    images: tuple[Encoded, ...],
+    buffers: tuple[Buffer, ...],
+    bounds: bytes | None,
     placements: tuple[Placement, ...],
     outputs: tuple[NDArray[Any], ...] | NDArray[Any],
     max_pixels: int,
@@ -22,7 +23,10 @@ def decode_pngs(
     inflater: Inflater,
     /,
 ) -> list[int]:
-    """Returns the indices of the images that it declines."""
+    """The images are the two parts of a ``Slices``. Returns the indices of those that it declines."""
+
+def common_start(buffers: tuple[Buffer, ...], bounds: bytes | None, size: int, /) -> bytes | None:
+    """The first ``size`` bytes, if all images have the same."""
 
 def place(
     pixels: object,

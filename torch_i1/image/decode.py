@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from torch_i1.errors import ImageError
 from torch_i1.image.geometry import Placement
-from torch_i1.image.header import PNG_SIGNATURE, Encoded, declared_size
+from torch_i1.image.header import PNG_HEADER_BYTES, PNG_SIGNATURE, Encoded, declared_size
 from torch_i1.image.pillow import load_rgb, open_image
 from torch_i1.image.reference import Outputs, ReferenceDecoder
 
@@ -44,6 +44,12 @@ def image_size(data: Encoded, *, max_pixels: int) -> tuple[int, int]:
         return size
     with open_image(data, max_pixels) as image:
         return image.height, image.width
+
+
+def common_png_size(images: Sequence[Encoded]) -> tuple[int, int] | None:
+    """``declared_size`` of PNGs that all have one header, as i1's do, without Python for each. Otherwise None."""
+    header = _decoder.common_start(images, PNG_HEADER_BYTES)
+    return declared_size(header) if header and header.startswith(PNG_SIGNATURE) else None
 
 
 def decode_into(

@@ -1,8 +1,6 @@
 """An image's size from its first bytes, for the common formats, at a fraction of what Pillow takes."""
 
 import struct
-from collections.abc import Sequence
-from contextlib import suppress
 
 from torch_i1.errors import ImageError
 
@@ -10,6 +8,7 @@ Encoded = bytes | memoryview
 
 DEFAULT_MAX_PIXELS = 100_000_000
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+PNG_HEADER_BYTES = 33
 
 _PNG_START = PNG_SIGNATURE + b"\0\0\0\rIHDR"
 _read_png_start = struct.Struct(">16sII9x").unpack_from
@@ -41,15 +40,6 @@ def declared_size(data: Encoded) -> tuple[int, int]:
     except (struct.error, IndexError):
         pass
     return 0, 0
-
-
-def common_png_size(images: Sequence[Encoded]) -> tuple[int, int] | None:
-    """``declared_size`` of PNGs that all have one size, as i1's do, without Python for each. Otherwise None."""
-    with suppress(struct.error, ValueError):
-        ((start, width, height),) = set(map(_read_png_start, images))
-        if start == _PNG_START:
-            return height, width
-    return None
 
 
 def _jpeg_size(data: Encoded) -> tuple[int, int]:

@@ -39,6 +39,11 @@ class ReferenceDecoder:
         """Decodes the images that need no Pillow, and returns the indices of the others."""
         return range(len(images))
 
+    def common_start(self, images: Sequence[Encoded], size: int) -> bytes | None:
+        """The first ``size`` bytes, if all images have the same."""
+        starts = {bytes(image[:size]) for image in images}
+        return starts.pop() if list(map(len, starts)) == [size] else None
+
     def place(self, image: Image.Image, placement: Placement, out: NDArray[Any], max_pixels: int) -> None:
         """Writes the placement's window of an RGB image to ``out``."""
         (scaled_height, scaled_width), top, left, flip = placement

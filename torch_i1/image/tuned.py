@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 import torch_i1.image._native as _native
+from torch_i1._packed import Slices
 from torch_i1.image.geometry import Placement
 from torch_i1.image.header import Encoded
 from torch_i1.image.inflater import Inflater, find_inflater
@@ -30,10 +31,13 @@ class TunedDecoder(ReferenceDecoder):
     def decode_plain_pngs(
         self, images: Sequence[Encoded], placements: Sequence[Placement], outputs: Outputs, max_pixels: int
     ) -> Sequence[int]:
-        arrays = outputs if isinstance(outputs, np.ndarray) else tuple(outputs)
-        return _native.decode_pngs(
-            tuple(images), tuple(placements), arrays, max_pixels, self._vector, _PASS_ORDER, self._inflater
-        )
+        files, arrays = Slices.of(images), outputs if isinstance(outputs, np.ndarray) else tuple(outputs)
+        options = max_pixels, self._vector, _PASS_ORDER, self._inflater
+        return _native.decode_pngs(files.buffers, files.bounds, tuple(placements), arrays, *options)
+
+    def common_start(self, images: Sequence[Encoded], size: int) -> bytes | None:
+        files = Slices.of(images)
+        return _native.common_start(files.buffers, files.bounds, size)
 
     def place(self, image: Image.Image, placement: Placement, out: NDArray[Any], max_pixels: int) -> None:
         size = (image.height, image.width)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import repeat
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -37,7 +36,23 @@ class Step(NamedTuple):
 
 
 Draw: TypeAlias = tuple[int, int, int]
-"""A source, one of its passes, and a slot in that pass. One is made for each record, and plain tuples cost least."""
+"""A source, one of its passes, and a slot in that pass."""
+
+
+class Draws(NamedTuple):
+    """Those of some draws that come from one source."""
+
+    source: int
+    rows: NDArray[np.intp]
+    epochs: list[int]
+    epoch_of: NDArray[np.intp]
+    """For each row, an index into ``epochs``."""
+    slots: NDArray[np.int64]
+
+    @classmethod
+    def only(cls, draw: Draw) -> "Draws":
+        source, epoch, slot = draw
+        return cls(source, np.zeros(1, np.intp), [epoch], np.zeros(1, np.intp), np.array([slot]))
 
 
 class GlobalOrder:
@@ -76,27 +91,29 @@ class GlobalOrder:
         padded = self.remainder == "pad" and 0 < extra <= layout.rank
         return Step(range(first, first + share + (layout.rank < extra)), padded, position + count)
 
-    def draws(self, progress: Progress, positions: range) -> list[Draw]:
-        bases, sizes, epoch, draws = progress.bases, self.sizes, progress.epoch, []
-        if len(sizes) == 1 and positions:
-            passes, slot = divmod(bases[0] + positions[0], sizes[0])
-            if slot + len(positions) <= sizes[0]:  # Within one pass of one source, the slots just count up.
-                return list(zip(repeat(0), repeat(epoch + passes), range(slot, slot + len(positions))))
-        for source, served in map(self._mixture.locate, positions):
-            passes, slot = divmod(bases[source] + served, sizes[source])
-            draws.append((source, epoch + passes, slot))
-        return draws
+    def draws(self, progress: Progress, steps: Sequence[Step]) -> Iterator[Draws]:
+        """What fills these steps' positions, which are the rows."""
+        # Python's own integers, where NumPy's could overflow.
+        kind = np.int64 if steps[-1].end + max(progress.bases) < 2**62 else object
+        positions = np.concatenate(
+            [np.arange(len(step.positions), dtype=kind) + step.positions.start for step in steps]
+        )
+        for source, rows, served in self._mixture.locate_all(positions):
+            counts, size = served + progress.bases[source], self.sizes[source]
+            passes, epoch_of = np.unique(counts // size, return_inverse=True)
+            epochs = [progress.epoch + each for each in passes.tolist()]
+            yield Draws(source, rows, epochs, epoch_of, (counts % size).astype(np.int64))
 
     def padding(self, progress: Progress, layout: Layout) -> Draw:
         """A slot past the pass's end, for ``filler`` to fill."""
         return 0, progress.epoch, self.sizes[0] + layout.rank
 
-    def records(self, source: int, epochs: Sequence[int], slots: Sequence[int]) -> NDArray[np.int64]:
-        """The record, counted within the source's split, in each slot of each pass."""
+    def records(self, draws: Draws) -> NDArray[np.int64]:
+        """The record in each slot, counted within the source's split."""
         if not self.recipe.shuffle:
-            return np.array(slots, np.int64)
-        keys = {epoch: self._key("records", source, epoch) for epoch in set(epochs)}
-        return permute(np.array(slots), self.sizes[source], words([keys[epoch] for epoch in epochs]))
+            return draws.slots
+        keys = words([self._key("records", draws.source, epoch) for epoch in draws.epochs])
+        return permute(draws.slots, self.sizes[draws.source], keys[draws.epoch_of])
 
     def filler(self, draw: Draw, attempt: int) -> Draw:
         """The slot of the same pass whose record stands in. Attempts visit every slot before any repeats."""

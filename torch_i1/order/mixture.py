@@ -2,13 +2,17 @@
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from torch_i1.order.hashing import derive_key
 
 _PHASES = 2**16
+Count = TypeVar("Count", int, NDArray[Any])
 
 
 def whole_weights(weights: Sequence[float]) -> tuple[int, ...]:
@@ -62,6 +66,22 @@ class Mixture:
                 node, position = children[1], position - before
         return node.number, position
 
+    def locate_all(self, positions: NDArray[Any]) -> Iterator[tuple[int, NDArray[np.intp], NDArray[Any]]]:
+        """``locate`` for many positions: each source that serves any, which of them, and its earlier counts."""
+        fits = (int(positions.max(initial=0)) + 2) * self._root.weight * _PHASES < 2**63
+        pending = [(self._root, np.arange(len(positions)), positions if fits else positions.astype(object))]
+        while pending:
+            node, rows, places = pending.pop()
+            if not len(rows):
+                continue
+            if node.children:
+                before = self._dealt_left(node, places)
+                left = self._dealt_left(node, places + 1) > before
+                pending.append((node.children[0], rows[left], before[left]))
+                pending.append((node.children[1], rows[~left], (places - before)[~left]))
+            else:
+                yield node.number, rows, places
+
     def counts(self, position: int) -> list[int]:
         """How many positions before this one each source has served."""
         counts = [0] * self._sources
@@ -75,10 +95,11 @@ class Mixture:
                 counts[node.number] = count
         return counts
 
-    def _dealt_left(self, fork: _Node, count: int) -> int:
+    def _dealt_left(self, fork: _Node, count: Count) -> Count:
         assert fork.children
         share = count * fork.children[0].weight * _PHASES
-        return (share + self._phases[fork.number] * fork.weight) // (fork.weight * _PHASES)
+        dealt: Count = (share + self._phases[fork.number] * fork.weight) // (fork.weight * _PHASES)
+        return dealt
 
 
 def _inherited_error(root: _Node) -> Fraction:

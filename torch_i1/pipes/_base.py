@@ -14,7 +14,7 @@ from torch_i1.errors import ConfigError
 from torch_i1.order.recipe import State
 from torch_i1.pipes._batches import check_columns
 from torch_i1.pipes._context import Context
-from torch_i1.pipes._spans import Span
+from torch_i1.pipes._spans import Span, unpack
 
 THREAD_PREFIX = "torch_i1"
 T = TypeVar("T")
@@ -73,6 +73,10 @@ class Node(BaseNode[T]):
         raise NotImplementedError
 
     def next(self) -> T:
+        return unpack(self.next_packed())  # type: ignore[no-any-return]
+
+    def next_packed(self) -> T:
+        """The next chunk, in which a ``Packed`` may stand for any list. Only our own pipes get to see that."""
         # After an error the chain's place is unknown, and to carry on might lose records quietly.
         if self._failure is not None:
             raise self._failure
@@ -121,6 +125,7 @@ class Pipe(Node[T]):
     """A node that follows another."""
 
     _takes: ClassVar[str] = "columns"
+    _takes_packed: ClassVar[bool] = False
 
     def __init__(self, node: BaseNode[Any]) -> None:
         if not isinstance(node, BaseNode):
@@ -140,6 +145,8 @@ class Pipe(Node[T]):
 
     def take(self) -> Any:
         """The source's next chunk. Someone else's node may have left it with no rows, or with unequal columns."""
+        if self._takes_packed and type(self.source).next is Node.next:
+            return Node.next_packed(self.source)  # type: ignore[arg-type]
         chunk = next(self.source)
         return chunk if isinstance(self.source, Node) or self._takes != "columns" else check_columns(chunk)
 
@@ -149,7 +156,8 @@ class Pipe(Node[T]):
 
     def replay_source(self, span: Span) -> Any:
         assert isinstance(self.source, Pipe)
-        return self.source.replay(span)
+        chunk = self.source.replay(span)
+        return chunk if self._takes_packed else unpack(chunk)
 
 
 class MapPipe(Pipe[T]):

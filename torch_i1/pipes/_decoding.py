@@ -1,32 +1,26 @@
 """One chunk on its way from encoded images to a batch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import chain, repeat
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from torch_i1.errors import ImageError
-from torch_i1.image import Placement, decode_into, image_size, scaled_size
+from torch_i1.image import decode_into, image_size
+from torch_i1.image.decode import common_png_size
 from torch_i1.image.geometry import have_one_shape
-from torch_i1.image.header import common_png_size
-from torch_i1.order.hashing import words
 from torch_i1.pipes._bad_records import Outcome, locate
 from torch_i1.pipes._base import call
 from torch_i1.pipes._batches import check_sample, sample_at, stack
 from torch_i1.pipes._buffers import BufferPool, as_tensor
-from torch_i1.pipes._spans import Columns, Dice, origins_of
+from torch_i1.pipes._crops import Size, place
+from torch_i1.pipes._spans import Columns, origins_of, unpack
 
 Transform = Callable[[Columns, torch.Generator], Columns]
-Size = tuple[int, int]
-# Most datasets have few sizes.
-_scaled_size = lru_cache(1024)(scaled_size)
-_placement = lru_cache(1024)(Placement)
+# A task costs about 0.2 ms with the GIL, so it should be worth some tens of milliseconds: 64 images of 256 px.
+_PIXELS_PER_TASK = 2**22
 
 
 @dataclass(frozen=True)
@@ -41,28 +35,33 @@ class Settings:
 
 
 class Decoding:
-    """Starts when it is made. Each task fills its own rows of ``batch``."""
+    """A chunk with its batch laid out. Once it is started, each task fills its own rows of ``batch``."""
 
-    def __init__(self, chunk: Columns, settings: Settings, pool: BufferPool, executor: Executor, tasks: int) -> None:
+    def __init__(self, chunk: Columns, settings: Settings, pool: BufferPool) -> None:
         self._chunk, self._settings = chunk, settings
         self._origins = origins_of(chunk)
         self._errors: dict[int, ImageError] = {}
         self._transformed: dict[int, Columns] = {}
         self._outputs: dict[str, Any] = {}
         self.batch = {
-            name: None if name in settings.image_keys else stack(values)
+            name: None if name in settings.image_keys else stack(values if type(values) is list else unpack(values))
             for name, values in chunk.items()
             if name != "origin"
         }
-        rows = len(self._origins)
-        if settings.image_keys:
-            self._lay_out(pool)
+        self._pixels = self._lay_out(pool) if settings.image_keys else 0
         if settings.transform:
-            self._seeds = Dice(self._origins).roll("transform").tolist()
-        per_task = -(-rows // tasks)
+            self._seeds = self._origins.roll("transform").tolist()
+
+    def start(self, executor: Executor, threads: int, *, hurry: bool) -> int:
+        """Returns the number of tasks. In a hurry every thread gets one, however small."""
+        rows = len(self._origins)
+        # What a transform costs is unknown.
+        worthwhile = threads if hurry or self._settings.transform else max(1, self._pixels // _PIXELS_PER_TASK)
+        per_task = -(-rows // min(threads, worthwhile))
         self._tasks = [
             executor.submit(self._work, range(first, min(rows, first + per_task))) for first in range(0, rows, per_task)
         ]
+        return len(self._tasks)
 
     def wait(self) -> bool:
         """Whether ``batch`` is the result. Otherwise it must be put together from ``outcomes``."""
@@ -82,12 +81,12 @@ class Decoding:
                     self._transformed[row] if self._settings.transform else sample_at(self.batch, row),
                 )
 
-    def _lay_out(self, pool: BufferPool) -> None:
+    def _lay_out(self, pool: BufferPool) -> int:
+        """Returns the pixels that there are to make."""
         settings = self._settings
         originals = self._measure_all()
-        scaled = list(map(_scaled_size, originals, repeat(settings.size))) if settings.size else originals
-        offsets, flips = self._place(scaled)
-        self._placements = list(map(_placement, scaled, *offsets.T.tolist(), flips))
+        crops = place(originals, settings.size, self._origins, random_crop=settings.random_crop, flip=settings.flip)
+        self._placements = crops.placements
         dtype = torch.uint8 if settings.transform else settings.dtype
         for key in settings.image_keys:
             if settings.size or len(set(originals)) == 1:
@@ -96,15 +95,16 @@ class Decoding:
             else:
                 self._outputs[key] = [pool.empty((3, *size), dtype) for size in originals]
                 self.batch[key] = list(map(as_tensor, self._outputs[key]))
-        self.batch["original_size"] = torch.from_numpy(_as_array(originals))
-        self.batch["crop_offset"] = torch.from_numpy(offsets)
+        self.batch["original_size"] = torch.from_numpy(crops.original_sizes.copy())
+        self.batch["crop_offset"] = torch.from_numpy(crops.offsets.copy())
+        return crops.pixels * len(settings.image_keys)
 
-    def _measure_all(self) -> list[Size]:
+    def _measure_all(self) -> tuple[Size, ...]:
         settings, rows = self._settings, len(self._origins)
         size, *others = {common_png_size(self._chunk[key]) for key in settings.image_keys}
         if size and not others and 0 < size[0] * size[1] <= settings.max_pixels:
-            return [size] * rows
-        return list(map(self._measure, range(rows)))
+            return (size,) * rows
+        return tuple(map(self._measure, range(rows)))
 
     def _measure(self, row: int) -> Size:
         max_pixels = self._settings.max_pixels
@@ -122,31 +122,16 @@ class Decoding:
             return 1, 1
         return size
 
-    def _place(self, scaled: Sequence[Size]) -> tuple[NDArray[np.int64], list[bool]]:
-        """Each crop's top and left, and whether it is mirrored."""
-        settings = self._settings
-        spare = _as_array(scaled) - settings.size if settings.size else np.zeros((len(scaled), 2), np.int64)
-        offsets, flips = spare // 2, [False] * len(scaled)
-        if settings.random_crop or settings.flip:
-            dice = Dice(self._origins)
-            if settings.random_crop:
-                rolls = np.stack([dice.roll("top"), dice.roll("left")], axis=1)
-                offsets = (rolls % words(spare + 1)).astype(np.int64)
-            if settings.flip:
-                flips = (dice.roll("flip") % 2 == 1).tolist()
-        return offsets, flips
-
     def _work(self, share: range) -> None:
-        settings = self._settings
-        rows = [row for row in share if row not in self._errors]
+        settings, whole = self._settings, slice(share.start, share.stop)
+        rows = [row for row in share if row not in self._errors] if self._errors else share
         for key in settings.image_keys:
-            columns: list[Any] = [self._chunk[key], self._placements, self._outputs[key]]
-            images, placements, outputs = (
-                column[share.start : share.stop] if len(rows) == len(share) else [column[row] for row in rows]
-                for column in columns
-            )
+            columns: tuple[Any, ...] = self._chunk[key], self._placements, self._outputs[key]
+            images, placements, outputs = [
+                column[whole] if len(rows) == len(share) else [column[row] for row in rows] for column in columns
+            ]
             errors = decode_into(images, placements, outputs, max_pixels=settings.max_pixels)
-            for row, error in zip(rows, errors, strict=True):
+            for row, error in zip(rows, errors, strict=True) if any(errors) else ():
                 if error is not None:
                     self._errors.setdefault(row, error if key == "image" else ImageError(f"in {key!r}, {error}"))
         if settings.transform:
@@ -155,7 +140,3 @@ class Decoding:
                     generator = torch.Generator().manual_seed(self._seeds[row])
                     result = call(settings.transform, sample_at(self.batch, row), generator)
                     self._transformed[row] = check_sample(result, "transform")
-
-
-def _as_array(sizes: Sequence[Size]) -> NDArray[np.int64]:
-    return np.fromiter(chain.from_iterable(sizes), np.int64, 2 * len(sizes)).reshape(-1, 2)

@@ -3,20 +3,18 @@
 import itertools
 import logging
 import warnings
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import repeat
 
 import numpy as np
 
 from torch_i1.errors import SourceError, StateError, TooManyErrors
-from torch_i1.order.global_order import Draw, GlobalOrder, Remainder, Step
+from torch_i1.order.global_order import Draw, Draws, GlobalOrder, Remainder, Step
 from torch_i1.order.recipe import Layout, Recipe, State
 from torch_i1.order.split import Split
 from torch_i1.pipes._context import Context
-from torch_i1.pipes._spans import Span, salt_for
-from torch_i1.pipes._tuples import make_all
+from torch_i1.pipes._spans import Span, Spans, salt_for
 from torch_i1.storage import Listing
 from torch_i1.storage.index_cache import load_index
 from torch_i1.tfrecord.index import Index
@@ -41,6 +39,7 @@ class GlobalPlan:
     ) -> None:
         self._recipe, self._listings, self._context = recipe, listings, context
         self._indexes = [load_index(listing, context.cache_dir, context.open_reader) for listing in listings]
+        self._shards = [np.array(listing.shards, object) for listing in listings]
         self._selections = [split.select(len(index)) for index in self._indexes]
         self._steps_per_chunk = SAMPLES_PER_CHUNK if batch_size is None else 1
         sizes = [len(selection) for selection in self._selections]
@@ -68,7 +67,7 @@ class GlobalPlan:
             _log.warning('With remainder="drop", %d records make no batch of %d.', *self.ledger.sizes, self._stride[0])
         self._steps = self.ledger.steps(self._progress.position, layout, skip=self._steps_to_skip)
         self._lookups = itertools.chain(_LOOKUP_RECORDS, itertools.repeat(_LOOKUP_RECORDS[-1]))
-        self._ready: deque[tuple[list[Span], int]] = deque()
+        self._ready: deque[tuple[Sequence[Span], int]] = deque()
 
     def state(self) -> State:
         state = self.ledger.encode(self._progress)
@@ -76,7 +75,7 @@ class GlobalPlan:
             state["turn"] = [*self._stride, self._steps_to_skip]
         return state
 
-    def next_spans(self) -> list[Span]:
+    def next_spans(self) -> Sequence[Span]:
         if not self._ready:
             self._ready.extend(self._look_ahead())
         if not self._ready:
@@ -92,51 +91,44 @@ class GlobalPlan:
             raise TooManyErrors(f"No record of {self._listings[span.source].label} is sound. The log says why.")
         return self._filler(span.draw, span.attempt + 1)
 
-    def _look_ahead(self) -> Iterator[tuple[list[Span], int]]:
+    def _look_ahead(self) -> Iterator[tuple[Sequence[Span], int]]:
         chunks = max(1, next(self._lookups) // (self._steps_per_chunk * self.ledger.batch_size))
         steps: list[Step] = list(itertools.islice(self._steps, chunks * self._steps_per_chunk))
-        draws = [draw for step in steps for draw in self.ledger.draws(self._progress, step.positions)]
-        spans = iter(self._look_up(draws))
+        spans, stop = self._look_up(list(self.ledger.draws(self._progress, steps)) if steps else []), 0
         for first in range(0, len(steps), self._steps_per_chunk):
             group = steps[first : first + self._steps_per_chunk]
-            chunk = list(itertools.islice(spans, sum(len(step.positions) for step in group)))
+            start, stop = stop, stop + sum(len(step.positions) for step in group)
+            chunk: Sequence[Span] = spans.part(slice(start, stop))
             if group[-1].padded:
-                chunk.append(self._filler(self.ledger.padding(self._progress, self._layout), 1))
+                chunk = [*chunk, self._filler(self.ledger.padding(self._progress, self._layout), 1)]
             if chunk:
                 yield chunk, group[-1].end
 
     def _filler(self, draw: Draw, attempt: int) -> Span:
-        (span,) = self._look_up([self.ledger.filler(draw, attempt)])
+        (span,) = self._look_up([Draws.only(self.ledger.filler(draw, attempt))])
         return span._replace(draw=draw, attempt=attempt)
 
-    def _look_up(self, draws: Sequence[Draw]) -> Iterator[Span]:
-        if len(self._listings) == 1 and draws:
-            return iter(self._look_up_source(0, draws))
-        by_source = defaultdict(list)
-        for draw in draws:
-            by_source[draw[0]].append(draw)
-        found = {source: iter(self._look_up_source(source, own)) for source, own in by_source.items()}
-        return (next(found[source]) for source, _, _ in draws)
-
-    def _look_up_source(self, source: int, draws: Sequence[Draw]) -> list[Span]:
-        listing, index = self._listings[source], self._indexes[source]
-        _, epochs, slots = zip(*draws, strict=True)
-        records = self.ledger.records(source, epochs, slots) + self._selections[source].start
-        salts = {epoch: salt_for(self._recipe.seed, listing.fingerprint, epoch) for epoch in set(epochs)}
-        numbers, starts, stops = index.locate(records)
-        return make_all(
-            Span,
-            repeat("record"),
-            map(listing.shards.__getitem__, numbers),
-            starts,
-            stops,
-            repeat(source),
-            repeat(listing.fingerprint),
-            numbers,
-            map(salts.get, epochs),
-            draws,
-            repeat(0),
-            map(index.damage.get, records.tolist()),
+    def _look_up(self, all_draws: Sequence[Draws]) -> Spans:
+        count = sum(len(draws.rows) for draws in all_draws)
+        sources, slots, numbers, starts, stops = np.empty((5, count), np.int64)
+        shards, fingerprints, epochs, salts, problems = np.empty((5, count), object)
+        for draws in all_draws:
+            source, rows = draws.source, draws.rows
+            fingerprint, index = self._listings[source].fingerprint, self._indexes[source]
+            records = self.ledger.records(draws) + self._selections[source].start
+            numbers[rows], starts[rows], stops[rows] = index.locate(records)
+            sources[rows], slots[rows], fingerprints[rows] = source, draws.slots, fingerprint
+            shards[rows] = self._shards[source][numbers[rows]]
+            passes = [(epoch, salt_for(self._recipe.seed, fingerprint, epoch)) for epoch in draws.epochs]
+            epochs[rows], salts[rows] = np.array(passes, object)[draws.epoch_of].T
+            if index.damage:
+                problems[rows] = list(map(index.damage.get, records.tolist()))
+        return Spans(
+            ["record"] * count,
+            *(field.tolist() for field in (shards, starts, stops, sources, fingerprints, numbers, salts)),
+            list(zip(sources.tolist(), epochs.tolist(), slots.tolist(), strict=True)),
+            [0] * count,
+            problems.tolist(),
         )
 
     def _raise_known_damage(self) -> None:

@@ -3,16 +3,17 @@
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import torch
 from torchdata.nodes import BaseNode
 
 from torch_i1 import _checks
-from torch_i1.order.hashing import unit_floats
+from torch_i1.order.hashing import Words, unit_floats
 from torch_i1.pipes._base import MapPipe
-from torch_i1.pipes._spans import Columns, Dice, origins_of
-from torch_i1.text.captions import POLICIES, Policy
+from torch_i1.pipes._spans import Columns, origins_of
+from torch_i1.text.captions import POLICIES
+from torch_i1.tfrecord.chunks import TextLists
 
 CaptionChoice: TypeAlias = Literal["short2", "shortest", "random", "first", "all"] | Callable[..., str]
 
@@ -20,29 +21,35 @@ CaptionChoice: TypeAlias = Literal["short2", "shortest", "random", "first", "all
 class CaptionSampler(MapPipe[Columns]):
     """Replaces each record's list of captions by one of them. The options are as in ``I1Dataset``."""
 
+    _takes_packed = True
+
     def __init__(
         self, node: BaseNode[Columns], *, caption: CaptionChoice = "short2", caption_dropout: float = 0.0
     ) -> None:
         super().__init__(node)
         self._dropout = _checks.number("caption_dropout", caption_dropout, most=1)
-        self._policy: Policy | None
+        self._policy = POLICIES.get(caption) if isinstance(caption, str) else None
+        self._choose: Callable[[Sequence[str], int], str] | None = self._policy.choose if self._policy else None
         if callable(caption):
-            self._policy = partial(_ask_user, caption, _takes_generator(caption))
-        elif isinstance(caption, str) and caption in (*POLICIES, "all"):
-            self._policy = POLICIES.get(caption)
-        else:
+            self._choose = partial(_ask_user, caption, _takes_generator(caption))
+        elif not self._policy and not (isinstance(caption, str) and caption == "all"):
             raise _checks.wrong("caption", f"one of {', '.join(map(repr, [*POLICIES, 'all']))} or a callable", caption)
 
     def process(self, chunk: Columns) -> Columns:
-        dice, policy = Dice(origins_of(chunk)), self._policy
-        chosen = list(chunk["caption"])
-        if policy:
-            draws = dice.roll("caption").tolist()
-            chosen = [policy(captions, draw) if captions else "" for captions, draw in zip(chosen, draws, strict=True)]
+        origins = origins_of(chunk)
+        chosen: list[Any] = self._choose_all(chunk["caption"], origins.roll("caption"))
         if self._dropout:
-            for row in (unit_floats(dice.roll("dropout")) < self._dropout).nonzero()[0]:
-                chosen[row] = "" if policy else [""] * len(chosen[row])
-        return {**chunk, "caption": chosen}
+            for row in (unit_floats(origins.roll("dropout")) < self._dropout).nonzero()[0]:
+                chosen[row] = "" if self._choose else [""] * len(chosen[row])
+        return {**chunk, "origin": origins, "caption": chosen}
+
+    def _choose_all(self, lists: Sequence[Sequence[str]], draws: Words) -> list[str] | list[Sequence[str]]:
+        if self._choose is None:
+            return list(lists)
+        if self._policy and isinstance(lists, TextLists) and (chosen := lists.choose(self._policy, draws.tobytes())):
+            return chosen
+        pairs = zip(lists, draws.tolist(), strict=True)
+        return [self._choose(captions, draw) if captions else "" for captions, draw in pairs]
 
 
 def _takes_generator(function: Callable[..., str]) -> bool:

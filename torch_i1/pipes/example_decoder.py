@@ -1,5 +1,7 @@
 """The pipe that turns records into columns."""
 
+from collections.abc import Sequence
+
 from torchdata.nodes import BaseNode
 
 from torch_i1 import _checks
@@ -7,7 +9,7 @@ from torch_i1.errors import SchemaError
 from torch_i1.pipes._bad_records import BadRecords, Outcome, locate
 from torch_i1.pipes._base import MapPipe
 from torch_i1.pipes._batches import to_columns
-from torch_i1.pipes._spans import Columns, Record, Span
+from torch_i1.pipes._spans import Columns, Pairs, Record, Span, origins_of, unpack, unzip
 from torch_i1.tfrecord.chunks import read_columns
 from torch_i1.tfrecord.schema import Schema, read_sample
 
@@ -19,27 +21,30 @@ class ExampleDecoder(MapPipe[Columns]):
     from which later pipes make their random choices and error messages.
     """
 
-    _takes = "records"
+    _takes, _takes_packed = "records", True
 
-    def __init__(self, node: BaseNode[list[Record]], *, schema: Schema | None = None) -> None:
+    def __init__(
+        self, node: BaseNode[Sequence[Record]] | BaseNode[list[Record]], *, schema: Schema | None = None
+    ) -> None:
         super().__init__(node)
         if not isinstance(schema, Schema | None):
             raise _checks.wrong("schema", "a torch_i1.Schema", schema)
         self.schema = schema or Schema()
         self._bad_records = BadRecords(node, self.context)
-        self._lend_images = False
 
-    def process(self, chunk: list[Record]) -> Columns:
-        spans, payloads = zip(*chunk, strict=True)
-        if (columns := read_columns(payloads, self.schema, lend_images=self._lend_images)) is not None:
+    def process(self, chunk: Sequence[Record]) -> Columns:
+        spans, payloads = unzip(chunk)
+        if (columns := read_columns(payloads, self.schema)) is not None:
             self._bad_records.note_sound()
-            columns["origin"] = list(spans)
+            columns["origin"] = spans
+            if not isinstance(chunk, Pairs):  # These payloads may be views, which would keep whole blocks in memory.
+                columns |= {key: unpack(columns[key]) for key in self.schema.image_keys}
         elif not (columns := to_columns(self._bad_records.settle(map(self._read, chunk), self._read_filler))):
             return {}
-        origins = columns["origin"]
-        columns["key"] = [origin.key for origin in origins]
-        columns["source"] = [origin.source for origin in origins]
-        columns["filler"] = [origin.attempt > 0 for origin in origins]
+        origins = columns["origin"] = origins_of(columns)
+        columns["key"] = origins.keys()
+        columns["source"] = list(origins.fields["source"])
+        columns["filler"] = list(map(bool, origins.fields["attempt"]))
         return columns
 
     def _read_filler(self, span: Span) -> Outcome[Columns]:

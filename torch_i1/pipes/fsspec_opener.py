@@ -1,7 +1,6 @@
 """The pipe that reads."""
 
 import concurrent.futures.thread  # noqa: F401  (its exit hook must be registered before ours, to run after it)
-import itertools
 import threading
 import time
 import weakref
@@ -9,16 +8,19 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Executor, Future
 from functools import partial
+from itertools import accumulate
+from operator import add, sub
 from typing import NamedTuple, TypeAlias
 
 from torchdata.nodes import BaseNode
 
+from torch_i1._packed import Slices
 from torch_i1.errors import ConfigError
 from torch_i1.order.recipe import State
 from torch_i1.pipes._base import AheadPipe, find
 from torch_i1.pipes._buffers import BufferPool
 from torch_i1.pipes._context import Context
-from torch_i1.pipes._spans import Span
+from torch_i1.pipes._spans import Pairs, Span, Spans
 from torch_i1.pipes.shard_lister import ShardLister
 from torch_i1.pipes.span_planner import SpanPlanner
 from torch_i1.storage import RangeReader, Shard
@@ -47,17 +49,41 @@ class OpenRange(NamedTuple):
     block: tuple[Window, Future[list[Extent]]] | None
 
 
-Opened: TypeAlias = list[OpenRecord] | OpenRange
-_Job: TypeAlias = list[Future[tuple[list[OpenRecord], float]]] | OpenRange
+Opened: TypeAlias = Sequence[OpenRecord] | OpenRange
+
+
+class _Reading:
+    """A chunk's records, which are read end to end into one buffer."""
+
+    def __init__(self, spans: Spans, reader: RangeReader, context: Context, pool: BufferPool) -> None:
+        self._reader, self._tally = reader, context.tally
+        self._shards, self._starts, self._stops = spans.fields["shard"], spans.fields["start"], spans.fields["stop"]
+        sizes, limit = list(map(sub, self._stops, self._starts)), context.max_record_bytes + FRAME_BYTES
+        if max(sizes) > limit or any(spans.fields["problem"]):
+            sizes = [0 if span.problem or size > limit else size for span, size in zip(spans, sizes, strict=True)]
+            self._stops = list(map(add, self._starts, sizes))
+        self._edges = list(accumulate(sizes, initial=0))
+        self._memory = pool.at_least(self._edges[-1])
+        self.records: Pairs[OpenRecord] = Pairs(tuple, spans, Slices.between(self._memory, self._edges))
+
+    def read(self, first: int, end: int) -> float:
+        """Returns the seconds that these rows took."""
+        began, memory = time.perf_counter(), self._memory[self._edges[first] : self._edges[end]]
+        self._reader.read_many(self._shards[first:end], self._starts[first:end], self._stops[first:end], memory)
+        self._tally.bytes += len(memory)
+        return time.perf_counter() - began
+
+
+_Job: TypeAlias = tuple[_Reading, list[Future[float]]] | OpenRange
 _readers: weakref.WeakSet[RangeReader] = weakref.WeakSet()
 
 
 class FsspecOpener(AheadPipe[Opened, _Job]):
     """Fetches spans in parallel and ahead of time, from disk, the Hub or any fsspec filesystem."""
 
-    _takes, _yields = "spans", "bytes"
+    _takes, _yields, _takes_packed = "spans", "bytes", True
 
-    def __init__(self, node: BaseNode[Span] | BaseNode[list[Span]]) -> None:
+    def __init__(self, node: BaseNode[Span] | BaseNode[Sequence[Span]] | BaseNode[list[Span]]) -> None:
         super().__init__(node)
         self._planner = find(SpanPlanner, node)
         lister = find(ShardLister, node)
@@ -76,15 +102,16 @@ class FsspecOpener(AheadPipe[Opened, _Job]):
     def depth(self) -> int:
         return 1 if self._planner and self._planner.on_demand else 2
 
-    def launch(self, chunk: Span | list[Span]) -> _Job:
-        spans = [chunk] if isinstance(chunk, Span) else chunk
+    def launch(self, chunk: Span | Sequence[Span]) -> _Job:
+        spans = Spans.of([chunk] if isinstance(chunk, Span) else chunk)
         assert self._reader is not None
-        if spans[0].kind != "record":
+        if spans.fields["kind"][0] != "record":
             (span,) = spans
             return self._open_range(span, partial(_read_range, self._reader, self.context, span.shard))
-        per_task = max(round(_SECONDS_PER_TASK / min(self._seconds_per_read)), -(-len(spans) // _RECORD_THREADS))
-        executor, read = self.threads(_RECORD_THREADS), partial(_read_records, self._reader, self.context, self._pool)
-        return [executor.submit(read, spans[first : first + per_task]) for first in range(0, len(spans), per_task)]
+        rows, reading = len(spans), _Reading(spans, self._reader, self.context, self._pool)
+        per_task = max(round(_SECONDS_PER_TASK / min(self._seconds_per_read)), -(-rows // _RECORD_THREADS))
+        submit = self.threads(_RECORD_THREADS).submit
+        return reading, [submit(reading.read, first, min(rows, first + per_task)) for first in range(0, rows, per_task)]
 
     def _open_range(self, span: Span, read: ReadRange) -> OpenRange:
         executor, limit = self.threads(_BLOCK_THREADS), self.context.max_record_bytes
@@ -98,14 +125,15 @@ class FsspecOpener(AheadPipe[Opened, _Job]):
     def finish(self, job: _Job) -> Opened:
         if isinstance(job, OpenRange):
             return job
-        parts, seconds = zip(*(task.result() for task in job), strict=True)
-        records = list(itertools.chain(*parts))
-        self._seconds_per_read.append(sum(seconds) / len(records))
-        return records
+        reading, tasks = job
+        self._seconds_per_read.append(sum(map(Future.result, tasks)) / len(reading.records))
+        return reading.records
 
-    def replay(self, span: Span) -> list[OpenRecord]:
+    def replay(self, span: Span) -> Sequence[OpenRecord]:
         assert self._reader is not None
-        return _read_records(self._reader, self.context, self._pool, [span])[0]
+        reading = _Reading(Spans.of([span]), self._reader, self.context, self._pool)
+        reading.read(0, 1)
+        return reading.records
 
     def cancel(self) -> None:
         if (reader := self._reader) is not None:
@@ -123,18 +151,6 @@ def _read_range(reader: RangeReader, context: Context, shard: Shard, start: int,
     data = reader.read_to_hold(shard, start, stop)
     context.tally.bytes += stop - start
     return data
-
-
-def _read_records(
-    reader: RangeReader, context: Context, pool: BufferPool, spans: Sequence[Span]
-) -> tuple[list[OpenRecord], float]:
-    began, limit = time.perf_counter(), context.max_record_bytes + FRAME_BYTES
-    shards, starts = [span.shard for span in spans], tuple([span.start for span in spans])
-    stops = tuple([span.start if span.problem or span.stop - span.start > limit else span.stop for span in spans])
-    size = sum(stops) - sum(starts)
-    data = reader.read_many(shards, starts, stops, pool.at_least(size))
-    context.tally.bytes += size
-    return list(zip(spans, data, strict=True)), time.perf_counter() - began
 
 
 def _cancel_all() -> None:

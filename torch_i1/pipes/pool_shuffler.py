@@ -1,5 +1,6 @@
 """The pipe that shuffles and mixes in the stream order."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from torchdata.nodes import BaseNode
@@ -17,14 +18,14 @@ from torch_i1.pipes.span_planner import SpanPlanner
 from torch_i1.tfrecord.splitting import corrupt_record
 
 
-class PoolShuffler(Pipe[list[Record]]):
+class PoolShuffler(Pipe[Sequence[Record]]):
     """Holds a pool of blocks for each source, and draws each batch from all of them.
 
     It asks the ``SpanPlanner`` for blocks as it needs them, and takes its settings from there. The global order
     is fully shuffled already, so its chunks pass through.
     """
 
-    _takes, _yields = "records", "records"
+    _takes, _yields, _takes_packed = "records", "records", True
 
     def __init__(self, node: BaseNode[Any]) -> None:
         super().__init__(node)
@@ -55,13 +56,13 @@ class PoolShuffler(Pipe[list[Record]]):
         cursors = tuple(pool.cursor() for pool in self._pools)
         return self._plan.encode(self._plan.reader._replace(position=self._position, cursors=cursors))
 
-    def replay(self, span: Span) -> list[Record]:
-        records: list[Record] = self.replay_source(span)
+    def replay(self, span: Span) -> Sequence[Record]:
+        records: Sequence[Record] = self.replay_source(span)
         return records
 
-    def pull(self) -> list[Record]:
+    def pull(self) -> Sequence[Record]:
         if not self._planner.on_demand:
-            records: list[Record] = next(self.source)
+            records: Sequence[Record] = self.take()
             return records
         self._planner.note_use()
         if not self._requested:

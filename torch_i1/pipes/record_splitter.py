@@ -1,6 +1,7 @@
 """The pipe that turns bytes into checked records."""
 
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 from torchdata.nodes import BaseNode
@@ -12,9 +13,8 @@ from torch_i1.pipes._bad_records import BadRecords, Outcome
 from torch_i1.pipes._base import Pipe, find
 from torch_i1.pipes._global_plan import SAMPLES_PER_CHUNK
 from torch_i1.pipes._pieces import Pieces, record_at
-from torch_i1.pipes._spans import Record, Span
+from torch_i1.pipes._spans import Pairs, Record, Span, unzip
 from torch_i1.pipes._stream_plan import StreamPlan
-from torch_i1.pipes._tuples import make_all
 from torch_i1.pipes.fsspec_opener import FsspecOpener, Opened, OpenRange, OpenRecord
 from torch_i1.pipes.span_planner import DEFAULT_BATCH_SIZE, SpanPlanner
 from torch_i1.tfrecord.chunks import sound_payloads
@@ -31,7 +31,7 @@ class RecordSplitter(Pipe[Any]):
         batch_size: Records in a chunk, where there is no ``SpanPlanner`` to decide it. The default is 64.
     """
 
-    _takes, _yields = "bytes", "records"
+    _takes, _yields, _takes_packed = "bytes", "records", True
 
     def __init__(self, node: BaseNode[Opened], *, batch_size: int | None = None) -> None:
         super().__init__(node)
@@ -60,23 +60,23 @@ class RecordSplitter(Pipe[Any]):
     def get_state(self) -> State:
         return {"source": self._before, "piece": self._piece, "drawn": self._drawn}
 
-    def pull(self) -> list[Record] | Pieces:
+    def pull(self) -> Sequence[Record] | Pieces:
         if self._planner and self._planner.on_demand:
             return Pieces(next(self.source), self.context.max_record_bytes)
         if self._planner and self._planner.order == "global":
-            records = self._check_all(next(self.source))
+            records = self._check_all(self.take())
             self._before = self.source.state_dict()
             return records
         return self._next_in_file_order()
 
-    def replay(self, span: Span) -> list[Record]:
+    def replay(self, span: Span) -> Sequence[Record]:
         return self._check_all(self.replay_source(span))
 
-    def _check_all(self, chunk: list[OpenRecord]) -> list[Record]:
-        spans, frames = zip(*chunk, strict=True) if chunk else ((), ())
+    def _check_all(self, chunk: Sequence[OpenRecord]) -> Sequence[Record]:
+        spans, frames = unzip(chunk)
         if (payloads := sound_payloads(frames)) is not None:
             self._bad_records.note_sound()
-            return make_all(Record, spans, payloads)
+            return Pairs(Record, spans, payloads)
         return self._bad_records.settle(map(self._check, chunk), lambda span: self._check(*self.replay_source(span)))
 
     def _check(self, record: OpenRecord) -> Outcome[Record]:

@@ -10,14 +10,13 @@ from torch_i1.image.header import DEFAULT_MAX_PIXELS
 from torch_i1.order.recipe import State
 from torch_i1.pipes._bad_records import BadRecords, Outcome
 from torch_i1.pipes._base import AheadPipe, find
-from torch_i1.pipes._batches import collate, count_rows
+from torch_i1.pipes._batches import collate
 from torch_i1.pipes._buffers import ARRAY_TYPES, BufferPool
-from torch_i1.pipes._decoding import Decoding, Settings, Size, Transform
+from torch_i1.pipes._crops import Size
+from torch_i1.pipes._decoding import Decoding, Settings, Transform
 from torch_i1.pipes._place import automatic_threads
 from torch_i1.pipes._spans import Columns, Span
-from torch_i1.pipes.caption_sampler import CaptionSampler
 from torch_i1.pipes.example_decoder import ExampleDecoder
-from torch_i1.pipes.span_planner import SpanPlanner
 
 
 class ResizeCrop(AheadPipe[Columns, Decoding]):
@@ -25,6 +24,8 @@ class ResizeCrop(AheadPipe[Columns, Decoding]):
 
     The options are as in ``I1Dataset``.
     """
+
+    _takes_packed = True
 
     def __init__(
         self,
@@ -54,7 +55,6 @@ class ResizeCrop(AheadPipe[Columns, Decoding]):
         self._bad_records = BadRecords(node, self.context)
         self._pool = BufferPool()
         self._threads = self._tasks_per_chunk = 1
-        _borrow_images(node)
 
     def reset(self, initial_state: State | None = None) -> None:
         super().reset(initial_state)
@@ -65,8 +65,9 @@ class ResizeCrop(AheadPipe[Columns, Decoding]):
         return 1 + -(-self._threads // self._tasks_per_chunk)
 
     def launch(self, chunk: Columns) -> Decoding:
-        self._tasks_per_chunk = min(count_rows(chunk), self._threads)
-        return Decoding(chunk, self.settings, self._pool, self.threads(self._threads), self._tasks_per_chunk)
+        job = Decoding(chunk, self.settings, self._pool)
+        self._tasks_per_chunk = job.start(self.threads(self._threads), self._threads, hurry=not self._jobs)
+        return job
 
     def finish(self, job: Decoding) -> Columns:
         if job.wait():
@@ -78,7 +79,8 @@ class ResizeCrop(AheadPipe[Columns, Decoding]):
         return batch
 
     def _decode_filler(self, span: Span) -> Outcome[Columns]:
-        job = Decoding(self.replay_source(span), self.settings, self._pool, self.threads(self._threads), 1)
+        job = Decoding(self.replay_source(span), self.settings, self._pool)
+        job.start(self.threads(self._threads), 1, hurry=True)
         job.wait()
         return next(job.outcomes())
 
@@ -90,11 +92,3 @@ class ResizeCrop(AheadPipe[Columns, Decoding]):
 def image_keys_after(node: BaseNode[Columns]) -> tuple[str, ...]:
     decoder = find(ExampleDecoder, node)
     return ("image",) if decoder is None else decoder.schema.image_keys
-
-
-def _borrow_images(node: BaseNode[Columns]) -> None:
-    """Spare the copy of each encoded image, where no user's code sees it and it keeps no whole block in memory."""
-    decoder = node.source if type(node) is CaptionSampler else node
-    planner = find(SpanPlanner, node)
-    if type(decoder) is ExampleDecoder and planner and planner.order == "global":
-        decoder._lend_images = True

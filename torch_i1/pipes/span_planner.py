@@ -1,5 +1,6 @@
 """The pipe that decides what is read, by whom, and when."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -21,7 +22,7 @@ DEFAULT_BATCH_SIZE = 64
 DEFAULT_BUFFER_BYTES = 512 * 10**6
 
 
-class SpanPlanner(Pipe[list[Span]]):
+class SpanPlanner(Pipe[Sequence[Span]]):
     """Shuffles, mixes and shards. It yields this reader's spans: a batch of records, or one block.
 
     Each ``reset()`` after it has been used moves on to the next pass. The options are as in ``I1Dataset``;
@@ -150,7 +151,7 @@ class SpanPlanner(Pipe[list[Span]]):
     def note_use(self) -> None:
         self._used = True
 
-    def pull(self) -> list[Span]:
+    def pull(self) -> Sequence[Span]:
         self.note_use()
         if not self.on_demand:
             return self.plan.next_spans()

@@ -97,15 +97,14 @@ class LocalReader:
         raise kind(f"{shard.path}, byte {start:,}: {failure[1]}. Check the file and the disk that it is on.")
 
     def try_reading(
-        self, shards: Sequence[Shard], starts: tuple[int, ...], stops: tuple[int, ...], memory: memoryview
-    ) -> Sequence[memoryview | None]:
-        """All ranges in one call that needs no GIL. None is a range for ``read``, which retries and words errors."""
+        self, shards: Sequence[Shard], starts: Sequence[int], stops: Sequence[int], memory: memoryview
+    ) -> Sequence[int]:
+        """All ranges in one call that needs no GIL. Returns those left for ``read``, which retries and words errors."""
         if not _native:
-            return [None] * len(shards)
+            return range(len(shards))
         files = [self._files.get(shard.path) or self._open_to_keep(shard) for shard in shards]
-        return _native.read_ranges(
-            tuple([file.as_listed if file else _NO_FILE for file in files]), starts, stops, memory
-        )
+        listed = tuple([file.as_listed if file else _NO_FILE for file in files])
+        return _native.read_ranges(listed, tuple(starts), tuple(stops), memory)
 
     def _open_to_keep(self, shard: Shard) -> _OpenFile | None:
         with suppress(OSError):

@@ -4,6 +4,8 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
+from operator import sub
 from typing import TYPE_CHECKING, Any, Self
 
 from torch_i1._pages import WORTH_MAPPING_BYTES, map_pages
@@ -51,8 +53,9 @@ class RangeReader:
             return self.read(shard, start, stop)
         network, memory = self._network_for(shard, start, stop), map_pages(stop - start)
         if network is None:
-            return self.read_many([shard], (start,), (stop,), memory)[0]
-        network.read_into(shard, start, memory)
+            self.read_many([shard], (start,), (stop,), memory)
+        else:
+            network.read_into(shard, start, memory)
         return memory
 
     def _network_for(self, shard: Shard, start: int, stop: int) -> "Network | None":
@@ -65,11 +68,13 @@ class RangeReader:
         return network
 
     def read_many(
-        self, shards: Sequence[Shard], starts: tuple[int, ...], stops: tuple[int, ...], memory: memoryview
-    ) -> list[bytes | memoryview]:
-        """As ``read`` of each range in turn. Local ones come as views of ``memory``, which must have room for all."""
-        views = self._local.try_reading(shards, starts, stops, memory)
-        return [self.read(shards[n], starts[n], stops[n]) if view is None else view for n, view in enumerate(views)]
+        self, shards: Sequence[Shard], starts: Sequence[int], stops: Sequence[int], memory: memoryview
+    ) -> None:
+        """As ``read`` of each range in turn, end to end into ``memory``, which must have room for all."""
+        if left := self._local.try_reading(shards, starts, stops, memory):
+            edges = list(accumulate(map(sub, stops, starts), initial=0))
+            for row in left:
+                memory[edges[row] : edges[row + 1]] = self.read(shards[row], starts[row], stops[row])
 
     def cancel(self) -> None:
         """Make running and later reads raise ReadError."""

@@ -1,19 +1,24 @@
 """Choosing one of a record's captions."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
-
-Policy: TypeAlias = Callable[[Sequence[str], int], str]
+from collections.abc import Sequence
+from typing import NamedTuple
 
 
-def _short2(captions: Sequence[str], draw: int) -> str:
-    return captions[0] if len(captions) == 1 else sorted(captions, key=len)[draw % 2]
+class Policy(NamedTuple):
+    """Any of the first few captions, or of the shortest few."""
+
+    shortest_first: bool
+    among: int | None
+
+    def choose(self, captions: Sequence[str], draw: int) -> str:
+        """Takes at least one caption, and a random word."""
+        candidates = (sorted(captions, key=len) if self.shortest_first else captions)[: self.among]
+        return candidates[draw % len(candidates)]
 
 
-# Each takes at least one caption, and a random word.
-POLICIES: dict[str, Policy] = {
-    "short2": _short2,
-    "shortest": lambda captions, _: min(captions, key=len),
-    "random": lambda captions, draw: captions[draw % len(captions)],
-    "first": lambda captions, _: captions[0],
+POLICIES = {
+    "short2": Policy(shortest_first=True, among=2),
+    "shortest": Policy(shortest_first=True, among=1),
+    "random": Policy(shortest_first=False, among=None),
+    "first": Policy(shortest_first=False, among=1),
 }

@@ -1,14 +1,22 @@
-"""The C extension. None means that it declines the chunk, whatever the reason."""
+"""The C extension. None means that it declines the chunk, whatever the reason.
 
-from typing import Any
+Each function takes the two parts of a ``Slices``. The bytes that it returns are new bounds in the same buffers.
+"""
 
 from torch_i1.tfrecord.framing import Buffer
 
-def sound_payloads(records: tuple[Buffer, ...], crc32_iscsi: int, /) -> list[Buffer] | None:
-    """A slice of each record, once all checksums have matched. It takes the address of ISA-L's function."""
+def sound_payloads(buffers: tuple[Buffer, ...], bounds: bytes | None, crc32_iscsi: int, /) -> bytes | None:
+    """Each record's payload, once all checksums have matched. It takes the address of ISA-L's function."""
 
-def read_columns(payloads: tuple[Buffer, ...], names: tuple[str, ...], forms: str, /) -> list[list[Any]] | None:
-    """A column for each name, in the form that its letter says.
+def find_features(
+    buffers: tuple[Buffer, ...], bounds: bytes | None, features: tuple[tuple[bytes, bool], ...], /
+) -> list[bytes] | None:
+    """For each name, every payload's BytesList, or with True the one value that it must have."""
 
-    "a" is all values, as a list of text. A single value is text with "t", bytes with "b", and a slice with "v".
-    """
+def choose_texts(
+    buffers: tuple[Buffer, ...], bounds: bytes | None, shortest_first: bool, among: int, draws: bytes, /
+) -> bytes | None:
+    """One value of each BytesList, as a ``Policy`` picks it with a native 64-bit word."""
+
+def decode_texts(buffers: tuple[Buffer, ...], bounds: bytes | None, /) -> list[str]: ...
+def decode_lists(buffers: tuple[Buffer, ...], bounds: bytes | None, /) -> list[list[str]]: ...

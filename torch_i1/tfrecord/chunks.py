@@ -1,12 +1,16 @@
 """Checking and parsing a whole chunk of sound, regular records in C.
 
 Each function gives None for any other chunk, and where the extension was not built. The caller then goes record by
-record, through ``find_problem`` or ``read_sample``, which are the reference and which word all errors.
+record, through ``find_problem``, ``read_sample`` or ``Policy.choose``, which are the reference and word all errors.
 """
 
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from torch_i1._isal import find_addresses
+from torch_i1._packed import Packed, Slices
+from torch_i1.text.captions import Policy
 from torch_i1.tfrecord.framing import Buffer
 from torch_i1.tfrecord.schema import Schema
 
@@ -18,21 +22,56 @@ except ImportError:
 _CRC32C = find_addresses("crc32_iscsi")
 
 
-def sound_payloads(records: tuple[Buffer, ...]) -> list[Buffer] | None:
+class TextLists(Packed[list[str]]):
+    """Each record's captions, still in its payload."""
+
+    def __init__(self, lists: Slices) -> None:
+        self._lists = lists
+
+    def __len__(self) -> int:
+        return len(self._lists)
+
+    def unpack(self) -> list[list[str]]:
+        return _native.decode_lists(self._lists.buffers, self._lists.bounds)
+
+    def choose(self, policy: Policy, draws: bytes) -> list[str] | None:
+        """``policy.choose`` for each record, with a 64-bit word each. It decodes no other caption."""
+        buffers = self._lists.buffers
+        chosen = _native.choose_texts(buffers, self._lists.bounds, policy.shortest_first, policy.among or 0, draws)
+        return None if chosen is None else _native.decode_texts(buffers, chosen)
+
+
+def sound_payloads(records: Sequence[Buffer]) -> Slices | None:
     """Checks both checksums of each record, without the GIL."""
-    return _native.sound_payloads(records, _CRC32C[0]) if _native and _CRC32C else None
+    if not _native or not _CRC32C:
+        return None
+    frames = Slices.of(records)
+    bounds = _native.sound_payloads(frames.buffers, frames.bounds, _CRC32C[0])
+    return None if bounds is None else Slices(frames.buffers, bounds)
 
 
-def read_columns(payloads: tuple[Buffer, ...], schema: Schema, *, lend_images: bool) -> dict[str, list[Any]] | None:
-    """``read_sample`` of each payload, as columns. Lent images are slices of the payloads, and not copies."""
+def read_columns(payloads: Sequence[Buffer], schema: Schema) -> dict[str, Sequence[Any]] | None:
+    """``read_sample`` of each payload, as columns. Images and captions are not copied out of the payloads."""
     if not _native or schema.keep or schema.image is None:
         return None
-    image_form = "v" if lend_images else "b"
-    wanted = [("image", schema.image, image_form), ("caption", schema.caption, "a"), ("name", schema.name, "t")]
-    wanted += [(name, name, image_form) for name in schema.extra_images]
-    keys, names, forms = zip(*(column for column in wanted if column[1] is not None), strict=True)
-    found = _native.read_columns(payloads, names, "".join(forms))
+    slices, (keys, features) = Slices.of(payloads), _features_of(schema)
+    found = _native.find_features(slices.buffers, slices.bounds, features)
     if found is None:
         return None
-    columns = dict(zip(keys, found, strict=True))
-    return {key: columns.get(key) or [[] if form == "a" else "" for _ in payloads] for key, _, form in wanted}
+    bounds = dict(zip(keys, found, strict=True))
+    buffers, captions, names = slices.buffers, bounds.get("caption"), bounds.get("name")
+    return {
+        "image": Slices(buffers, bounds["image"]),
+        "caption": [[] for _ in range(len(slices))] if captions is None else TextLists(Slices(buffers, captions)),
+        "name": [""] * len(slices) if names is None else _native.decode_texts(buffers, names),
+        **{key: Slices(buffers, bounds[key]) for key in schema.extra_images},
+    }
+
+
+@lru_cache(16)
+def _features_of(schema: Schema) -> tuple[tuple[str, ...], tuple[tuple[bytes, bool], ...]]:
+    """The columns, and for each its feature's name and whether that holds one value."""
+    names = {"image": schema.image, "caption": schema.caption, "name": schema.name}
+    names |= {name: name for name in schema.extra_images}
+    wanted = {key: (name.encode(), key != "caption") for key, name in names.items() if name is not None}
+    return tuple(wanted), tuple(wanted.values())

@@ -1,11 +1,11 @@
 """One record's frame: u64 length, its checksum, the payload, its checksum."""
 
 import struct
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from crc32c import crc32c
 
-Buffer: TypeAlias = bytes | bytearray | memoryview
+from torch_i1._packed import Buffer as Buffer
 
 HEADER_BYTES = 12
 FOOTER_BYTES = 4

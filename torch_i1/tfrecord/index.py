@@ -37,13 +37,13 @@ class Index:
     def __len__(self) -> int:
         return len(self.offsets)
 
-    def locate(self, slots: NDArray[np.int64]) -> tuple[list[int], list[int], list[int]]:
+    def locate(self, slots: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
         """Each slot's shard number, first byte and end."""
         ends = np.cumsum(self.counts)
         shards = np.searchsorted(ends, slots, side="right")
         following = self.offsets[np.minimum(slots + 1, len(self) - 1)]
         stops = np.where(slots + 1 == ends[shards], self.sizes[shards], following)
-        return shards.tolist(), self.offsets[slots].tolist(), stops.tolist()
+        return shards, self.offsets[slots], stops
 
     @classmethod
     def scan(cls, read: ReadRange, size: int) -> Self:

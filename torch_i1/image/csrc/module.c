@@ -4,7 +4,9 @@
 
 #include "arguments.h"
 #include "decode.h"
+#include "indices.h"
 #include "python_inflater.h"
+#include "slices.h"
 
 /* Idle workspaces, as many as threads have ever decoded at once. The GIL guards the list. */
 typedef struct Pooled {
@@ -49,7 +51,7 @@ static int parse_inflater(PyObject *object, void *result) {
 }
 
 typedef struct {
-    Py_buffer image, output;
+    Py_buffer output;
     Target target;
     bool viewed, decoded;
 } Job;
@@ -68,54 +70,56 @@ static bool view_outputs(PyObject *object, Py_ssize_t count, Outputs *outputs) {
            outputs->batch.shape[0] == count;
 }
 
-static bool view_job(PyObject *image, PyObject *placement, const Outputs *outputs, Py_ssize_t row,
-                     double max_pixels, Job *job) {
-    if (!view_bytes(image, &job->image)) return false;
+static bool view_job(PyObject *placements, const Outputs *outputs, Py_ssize_t row, double max_pixels,
+                     Job *jobs) {
+    PyObject *placement = PyTuple_GetItem(placements, row);
+    Job *job = &jobs[row];
     if (outputs->arrays)
         return view_target(placement, PyTuple_GetItem(outputs->arrays, row), max_pixels, &job->output,
                            &job->target);
     const Py_buffer *batch = &outputs->batch;
+    const bool as_before = row && jobs[row - 1].viewed && placement == PyTuple_GetItem(placements, row - 1);
+    if (as_before) job->target = jobs[row - 1].target;
     job->target.type = outputs->type;
     job->target.samples = (uint8_t *)batch->buf + row * (batch->len / batch->shape[0]);
-    return aim_target(placement, max_pixels, batch->shape + 1, &job->target);
+    return as_before || aim_target(placement, max_pixels, batch->shape + 1, &job->target);
 }
 
 static PyObject *list_declined(const Job *jobs, Py_ssize_t count) {
     PyObject *declined = PyList_New(0);
-    for (Py_ssize_t i = 0; declined && i < count; i++) {
-        if (jobs[i].decoded) continue;
-        PyObject *index = PyLong_FromSsize_t(i);
-        if (!index || PyList_Append(declined, index) < 0) Py_CLEAR(declined);
-        Py_XDECREF(index);
-    }
+    for (Py_ssize_t i = 0; declined && i < count; i++)
+        if (!jobs[i].decoded) append_index(&declined, i);
     return declined;
 }
 
 static PyObject *py_decode_pngs(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *images, *placements, *arrays;
+    PyObject *buffers, *bounds, *placements, *arrays;
     double max_pixels;
     int vector, pass_order;
     AnyInflater inflater;
-    if (!PyArg_ParseTuple(args, "O!O!OdpiO&", &PyTuple_Type, &images, &PyTuple_Type, &placements, &arrays,
-                          &max_pixels, &vector, &pass_order, parse_inflater, &inflater))
+    Slices images;
+    if (!PyArg_ParseTuple(args, "OOO!OdpiO&", &buffers, &bounds, &PyTuple_Type, &placements, &arrays,
+                          &max_pixels, &vector, &pass_order, parse_inflater, &inflater) ||
+        !view_slices(buffers, bounds, &images))
         return NULL;
-    const Py_ssize_t count = PyTuple_Size(images);
+    const Py_ssize_t count = images.count;
     Job *jobs = PyMem_Calloc(count, sizeof *jobs);
     Pooled *pooled = jobs ? borrow_workspace(vector, pass_order) : NULL;
     if (!pooled) {
         PyMem_Free(jobs);
+        release_slices(&images);
         return PyErr_NoMemory();
     }
     Outputs outputs = {0};
     const bool matched = PyTuple_Size(placements) == count && view_outputs(arrays, count, &outputs);
     for (Py_ssize_t i = 0; matched && i < count; i++)
-        jobs[i].viewed = view_job(PyTuple_GetItem(images, i), PyTuple_GetItem(placements, i), &outputs, i,
-                                  max_pixels, &jobs[i]);
+        jobs[i].viewed = view_job(placements, &outputs, i, max_pixels, jobs);
 
     Py_BEGIN_ALLOW_THREADS
     for (Job *job = jobs; job < jobs + count; job++) {
-        job->decoded = job->viewed && decode_png(&pooled->workspace, &inflater.base, job->image.buf,
-                                                 (size_t)job->image.len, max_pixels, &job->target);
+        const Bytes image = images.rows[job - jobs];
+        job->decoded = job->viewed && decode_png(&pooled->workspace, &inflater.base, image.start,
+                                                 size_of(image), max_pixels, &job->target);
         workspace_trim(&pooled->workspace);
     }
     Py_END_ALLOW_THREADS
@@ -123,13 +127,27 @@ static PyObject *py_decode_pngs(PyObject *Py_UNUSED(module), PyObject *args) {
     return_workspace(pooled);
     /* Releasing a buffer that is zeroed, or released already, does nothing. */
     PyBuffer_Release(&outputs.batch);
-    for (Job *job = jobs; job < jobs + count; job++) {
-        PyBuffer_Release(&job->image);
-        PyBuffer_Release(&job->output);
-    }
+    for (Job *job = jobs; job < jobs + count; job++) PyBuffer_Release(&job->output);
+    release_slices(&images);
     PyObject *declined = PyErr_Occurred() ? NULL : list_declined(jobs, count);
     PyMem_Free(jobs);
     return declined;
+}
+
+static PyObject *py_common_start(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *buffers, *bounds;
+    Py_ssize_t size, alike = 0;
+    Slices images;
+    if (!PyArg_ParseTuple(args, "OOn", &buffers, &bounds, &size) || !view_slices(buffers, bounds, &images))
+        return NULL;
+    while (alike < images.count && size_of(images.rows[alike]) >= (size_t)size &&
+           memcmp(images.rows[alike].start, images.rows[0].start, (size_t)size) == 0)
+        alike++;
+    PyObject *start = alike && alike == images.count
+                          ? PyBytes_FromStringAndSize((const char *)images.rows[0].start, size)
+                          : Py_NewRef(Py_None);
+    release_slices(&images);
+    return start;
 }
 
 static PyObject *py_place(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -184,6 +202,7 @@ static PyObject *py_kernels_name(PyObject *Py_UNUSED(module), PyObject *vector) 
 
 static PyMethodDef functions[] = {
     {"decode_pngs", py_decode_pngs, METH_VARARGS, NULL},
+    {"common_start", py_common_start, METH_VARARGS, NULL},
     {"place", py_place, METH_VARARGS, NULL},
     {"convert", py_convert, METH_VARARGS, NULL},
     {"kernels_name", py_kernels_name, METH_O, NULL},

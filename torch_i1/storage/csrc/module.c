@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "indices.h"
+
 #ifdef __APPLE__
 #define st_mtim st_mtimespec
 #endif
@@ -47,19 +49,15 @@ static bool lay_out(PyObject *files, PyObject *starts, PyObject *stops, Py_ssize
     return true;
 }
 
-static PyObject *list_views(PyObject *memory, const Read *reads, Py_ssize_t count) {
-    PyObject *views = PyList_New(count);
-    for (Py_ssize_t i = 0; views && i < count; i++) {
-        const Read *read = &reads[i];
-        PyObject *view = read->done ? PySequence_GetSlice(memory, read->place, read->place + read->length)
-                                    : Py_NewRef(Py_None);
-        if (!view || PyList_SetItem(views, i, view) < 0) Py_CLEAR(views);
-    }
-    return views;
+static PyObject *list_failed(const Read *reads, Py_ssize_t count) {
+    PyObject *failed = PyList_New(0);
+    for (Py_ssize_t i = 0; failed && i < count; i++)
+        if (!reads[i].done) append_index(&failed, i);
+    return failed;
 }
 
 static PyObject *py_read_ranges(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *files, *starts, *stops, *memory, *views = NULL;
+    PyObject *files, *starts, *stops, *memory, *failed = NULL;
     Py_buffer buffer;
     if (!PyArg_ParseTuple(args, "O!O!O!O!", &PyTuple_Type, &files, &PyTuple_Type, &starts, &PyTuple_Type,
                           &stops, &PyMemoryView_Type, &memory) ||
@@ -73,11 +71,11 @@ static PyObject *py_read_ranges(PyObject *Py_UNUSED(module), PyObject *args) {
         Py_BEGIN_ALLOW_THREADS
         for (Read *read = reads; read < reads + count; read++) read->done = perform(read, buffer.buf);
         Py_END_ALLOW_THREADS
-        views = list_views(memory, reads, count);
+        failed = list_failed(reads, count);
     }
     PyMem_Free(reads);
     PyBuffer_Release(&buffer);
-    return views;
+    return failed;
 }
 
 static PyMethodDef functions[] = {{"read_ranges", py_read_ranges, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};

@@ -6,8 +6,6 @@
 enum { FIELD_1 = 0x0A, FIELD_2 = 0x12, FIELD_3 = 0x1A };
 enum { MAX_LENGTH_BYTES = 4, MAX_VARINT_BYTES = 10 };
 
-static size_t size_of(Bytes bytes) { return (size_t)(bytes.end - bytes.start); }
-
 /* Leaves `message` as it is unless that field comes next, whole. */
 static bool take_field(Bytes *message, uint8_t tag, Bytes *field) {
     const uint8_t *next = message->start;

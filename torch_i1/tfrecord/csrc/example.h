@@ -1,13 +1,7 @@
 /* Finds features in a tf.train.Example that is laid out as TensorFlow and protobuf write one. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
-typedef struct {
-    const uint8_t *start, *end;
-} Bytes;
+#include "bytes.h"
 
 /* Fills `lists` with the BytesList of each of the `count` names. False if one is absent, doubled or of
  * another type, or if anything in the payload is unusual: protobuf is the judge of all that. */

@@ -3,121 +3,170 @@
 #include <limits.h>
 
 #include "example.h"
+#include "slices.h"
+#include "texts.h"
 
 enum { HEADER_BYTES = 12, FOOTER_BYTES = 4, MAX_COLUMNS = 16 };
 
 /* ISA-L's crc32_iscsi. */
 typedef uint32_t (*Crc32c)(const uint8_t *data, int size, uint32_t initial);
 
-static uint32_t read_u32(const uint8_t *at) { return at[0] | at[1] << 8 | at[2] << 16 | (uint32_t)at[3] << 24; }
+static uint32_t read_u32(const uint8_t *at) {
+    return at[0] | at[1] << 8 | at[2] << 16 | (uint32_t)at[3] << 24;
+}
 
 static bool checksum_follows(Crc32c crc32c, const uint8_t *data, int size) {
     const uint32_t crc = ~crc32c(data, size, 0xFFFFFFFF);
     return (crc >> 15 | crc << 17) + 0xA282EAD8 == read_u32(data + size);
 }
 
-static bool is_sound(Crc32c crc32c, const Py_buffer *record) {
-    const uint8_t *data = record->buf;
-    const Py_ssize_t length = record->len - HEADER_BYTES - FOOTER_BYTES;
-    return length >= 0 && length <= INT_MAX && read_u32(data) == length && !read_u32(data + 4) &&
-           checksum_follows(crc32c, data, 8) && checksum_follows(crc32c, data + HEADER_BYTES, (int)length);
+static bool narrow_to_payload(Crc32c crc32c, Bytes *record) {
+    const uint8_t *data = record->start;
+    const int64_t length = (int64_t)size_of(*record) - HEADER_BYTES - FOOTER_BYTES;
+    if (length < 0 || length > INT_MAX || read_u32(data) != length || read_u32(data + 4)) return false;
+    *record = (Bytes){data + HEADER_BYTES, record->end - FOOTER_BYTES};
+    return checksum_follows(crc32c, data, 8) && checksum_follows(crc32c, record->start, (int)length);
 }
 
-static PyObject *list_payloads(PyObject *records, const Py_buffer *views) {
-    PyObject *payloads = PyList_New(PyTuple_Size(records));
-    for (Py_ssize_t i = 0; payloads && i < PyTuple_Size(records); i++) {
-        PyObject *payload =
-            PySequence_GetSlice(PyTuple_GetItem(records, i), HEADER_BYTES, views[i].len - FOOTER_BYTES);
-        if (!payload || PyList_SetItem(payloads, i, payload) < 0) Py_CLEAR(payloads);
-    }
-    return payloads;
+/* Releases the slices. Returns the bounds that their rows have now if all are done, else None. */
+static PyObject *finish_narrowing(Slices *slices, Py_ssize_t done) {
+    PyObject *bounds = done == slices->count ? bounds_of(slices, slices->rows, 1) : Py_NewRef(Py_None);
+    release_slices(slices);
+    return bounds;
 }
 
 static PyObject *py_sound_payloads(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *records, *result = NULL;
+    PyObject *buffers, *bounds;
     unsigned long long address;
-    if (!PyArg_ParseTuple(args, "O!K", &PyTuple_Type, &records, &address)) return NULL;
-    const Py_ssize_t count = PyTuple_Size(records);
-    Py_buffer *views = PyMem_Calloc(count, sizeof *views);
-    if (!views) return PyErr_NoMemory();
-    Py_ssize_t viewed = 0, sound = 0;
-    while (viewed < count && PyObject_GetBuffer(PyTuple_GetItem(records, viewed), &views[viewed], 0) == 0)
-        viewed++;
-    if (viewed == count) {
-        Py_BEGIN_ALLOW_THREADS
-        while (sound < count && is_sound((Crc32c)(uintptr_t)address, &views[sound])) sound++;
-        Py_END_ALLOW_THREADS
-        result = sound == count ? list_payloads(records, views) : Py_NewRef(Py_None);
+    Slices records;
+    if (!PyArg_ParseTuple(args, "OOK", &buffers, &bounds, &address) ||
+        !view_slices(buffers, bounds, &records))
+        return NULL;
+    Py_ssize_t done = 0;
+    Py_BEGIN_ALLOW_THREADS
+    while (done < records.count && narrow_to_payload((Crc32c)(uintptr_t)address, &records.rows[done])) done++;
+    Py_END_ALLOW_THREADS
+    return finish_narrowing(&records, done);
+}
+
+typedef struct {
+    Py_ssize_t count;
+    Bytes names[MAX_COLUMNS];
+    bool single[MAX_COLUMNS];
+} Wanted;
+
+static bool parse_wanted(PyObject *features, Wanted *wanted) {
+    wanted->count = PyTuple_Size(features);
+    for (Py_ssize_t i = 0; i < wanted->count; i++) {
+        const uint8_t *name;
+        Py_ssize_t size;
+        int single;
+        if (!PyArg_ParseTuple(PyTuple_GetItem(features, i), "y#p", &name, &size, &single)) return false;
+        wanted->names[i] = (Bytes){name, name + size};
+        wanted->single[i] = single;
     }
-    while (viewed) PyBuffer_Release(&views[--viewed]);
-    PyMem_Free(views);
-    return result;
+    return true;
+}
+
+static bool find_cells(Bytes payload, const Wanted *wanted, Bytes *cells) {
+    if (!find_bytes_lists(payload, wanted->names, (size_t)wanted->count, cells)) return false;
+    for (Py_ssize_t i = 0; i < wanted->count; i++) {
+        Bytes list = cells[i];
+        if (wanted->single[i] && (!take_value(&list, &cells[i]) || size_of(list))) return false;
+    }
+    return true;
+}
+
+static PyObject *list_columns(const Slices *payloads, const Wanted *wanted, Bytes *cells) {
+    Py_ssize_t done = 0;
+    Py_BEGIN_ALLOW_THREADS
+    while (done < payloads->count && find_cells(payloads->rows[done], wanted, cells + done * wanted->count))
+        done++;
+    Py_END_ALLOW_THREADS
+    if (done < payloads->count) Py_RETURN_NONE;
+    PyObject *columns = PyList_New(wanted->count);
+    for (Py_ssize_t i = 0; columns && i < wanted->count; i++) {
+        PyObject *column = bounds_of(payloads, cells + i, wanted->count);
+        if (!column || PyList_SetItem(columns, i, column) < 0) Py_CLEAR(columns);
+    }
+    return columns;
+}
+
+static PyObject *py_find_features(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *buffers, *bounds, *features;
+    Wanted wanted;
+    Slices payloads;
+    if (!PyArg_ParseTuple(args, "OOO!", &buffers, &bounds, &PyTuple_Type, &features)) return NULL;
+    if (PyTuple_Size(features) > MAX_COLUMNS) Py_RETURN_NONE;
+    if (!parse_wanted(features, &wanted) || !view_slices(buffers, bounds, &payloads)) return NULL;
+    Bytes *cells = PyMem_Calloc(payloads.count * wanted.count, sizeof *cells);
+    PyObject *columns = cells ? list_columns(&payloads, &wanted, cells) : PyErr_NoMemory();
+    PyMem_Free(cells);
+    release_slices(&payloads);
+    return columns;
+}
+
+static PyObject *py_choose_texts(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *buffers, *bounds;
+    int shortest_first;
+    unsigned long long among;
+    const char *draws;
+    Py_ssize_t draw_bytes, done = 0;
+    Slices lists;
+    if (!PyArg_ParseTuple(args, "OOpKy#", &buffers, &bounds, &shortest_first, &among, &draws, &draw_bytes) ||
+        !view_slices(buffers, bounds, &lists))
+        return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    for (uint64_t draw; done < lists.count && done < draw_bytes / (Py_ssize_t)sizeof draw; done++) {
+        memcpy(&draw, draws + done * sizeof draw, sizeof draw);
+        if (!choose_text(lists.rows[done], shortest_first, among, draw, &lists.rows[done])) break;
+    }
+    Py_END_ALLOW_THREADS
+    return finish_narrowing(&lists, done);
 }
 
 static PyObject *decode_text(Bytes value) {
-    return PyUnicode_DecodeUTF8((const char *)value.start, value.end - value.start, "replace");
+    return PyUnicode_DecodeUTF8((const char *)value.start, (Py_ssize_t)size_of(value), "replace");
 }
 
-/* NULL with no exception set where the list does not suit the form. */
-static PyObject *make_cell(char form, Bytes list, PyObject *payload, const uint8_t *base) {
-    Bytes value;
-    if (form == 'a') {
-        PyObject *texts = PyList_New(0);
-        while (texts && take_value(&list, &value)) {
-            PyObject *text = decode_text(value);
-            if (!text || PyList_Append(texts, text) < 0) Py_CLEAR(texts);
-            Py_XDECREF(text);
-        }
-        return texts;
+static PyObject *decode_list(Bytes list) {
+    PyObject *texts = PyList_New(0);
+    for (Bytes value; texts && take_value(&list, &value);) {
+        PyObject *text = decode_text(value);
+        if (!text || PyList_Append(texts, text) < 0) Py_CLEAR(texts);
+        Py_XDECREF(text);
     }
-    if (!take_value(&list, &value) || list.start != list.end) return NULL;
-    if (form == 't') return decode_text(value);
-    if (form == 'v') return PySequence_GetSlice(payload, value.start - base, value.end - base);
-    return PyBytes_FromStringAndSize((const char *)value.start, value.end - value.start);
+    return texts;
 }
 
-static bool append_row(PyObject *columns, PyObject *payload, const Bytes *names, const char *forms) {
-    Py_buffer view;
-    if (PyObject_GetBuffer(payload, &view, PyBUF_SIMPLE) < 0) return false;
-    const Py_ssize_t count = PyList_Size(columns);
-    const uint8_t *base = view.buf;
-    Bytes lists[MAX_COLUMNS];
-    bool appended = view.len && find_bytes_lists((Bytes){base, base + view.len}, names, (size_t)count, lists);
-    for (Py_ssize_t i = 0; appended && i < count; i++) {
-        PyObject *cell = make_cell(forms[i], lists[i], payload, base);
-        appended = cell && PyList_Append(PyList_GetItem(columns, i), cell) == 0;
-        Py_XDECREF(cell);
-    }
-    PyBuffer_Release(&view);
-    return appended;
-}
-
-static PyObject *py_read_columns(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *payloads, *keys;
-    const char *forms;
-    Py_ssize_t count;
-    if (!PyArg_ParseTuple(args, "O!O!s#", &PyTuple_Type, &payloads, &PyTuple_Type, &keys, &forms, &count))
+static PyObject *decode_each(PyObject *args, PyObject *(*decode)(Bytes)) {
+    PyObject *buffers, *bounds;
+    Slices slices;
+    if (!PyArg_ParseTuple(args, "OO", &buffers, &bounds) || !view_slices(buffers, bounds, &slices))
         return NULL;
-    if (count > MAX_COLUMNS || count != PyTuple_Size(keys)) Py_RETURN_NONE;
-    Bytes names[MAX_COLUMNS];
-    PyObject *columns = PyList_New(count);
-    bool going = columns != NULL;
-    for (Py_ssize_t i = 0; going && i < count; i++) {
-        Py_ssize_t size;
-        const uint8_t *name = (const uint8_t *)PyUnicode_AsUTF8AndSize(PyTuple_GetItem(keys, i), &size);
-        PyObject *column = name ? PyList_New(0) : NULL;
-        if ((going = column && PyList_SetItem(columns, i, column) == 0)) names[i] = (Bytes){name, name + size};
+    PyObject *column = PyList_New(slices.count);
+    for (Py_ssize_t row = 0; column && row < slices.count; row++) {
+        PyObject *cell = decode(slices.rows[row]);
+        if (!cell || PyList_SetItem(column, row, cell) < 0) Py_CLEAR(column);
     }
-    for (Py_ssize_t row = 0; going && row < PyTuple_Size(payloads); row++)
-        going = append_row(columns, PyTuple_GetItem(payloads, row), names, forms);
-    if (going) return columns;
-    Py_XDECREF(columns);
-    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    release_slices(&slices);
+    return column;
+}
+
+static PyObject *py_decode_texts(PyObject *Py_UNUSED(module), PyObject *args) {
+    return decode_each(args, decode_text);
+}
+
+static PyObject *py_decode_lists(PyObject *Py_UNUSED(module), PyObject *args) {
+    return decode_each(args, decode_list);
 }
 
 static PyMethodDef functions[] = {
     {"sound_payloads", py_sound_payloads, METH_VARARGS, NULL},
-    {"read_columns", py_read_columns, METH_VARARGS, NULL},
+    {"find_features", py_find_features, METH_VARARGS, NULL},
+    {"choose_texts", py_choose_texts, METH_VARARGS, NULL},
+    {"decode_texts", py_decode_texts, METH_VARARGS, NULL},
+    {"decode_lists", py_decode_lists, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 
