@@ -6,16 +6,16 @@ Run it from the repository's root: python -m benchmarks.decode. It fails if a ta
 import argparse
 import io
 import statistics
-import struct
 import sys
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 import torch
-from isal import isal_zlib
 from PIL import Image
 
+from benchmarks._inflating import inflate_all, stream_of
 from tests.support.photos import photo_crops
 from torch_i1.image import Placement, convert_into, decode_into, decoder_name, image_size, scaled_size
 
@@ -35,24 +35,8 @@ def encode(images: Iterable[Image.Image], format: str) -> list[bytes]:
     return encoded
 
 
-def zlib_stream(png: bytes) -> bytes:
-    stream, offset = b"", 8
-    while offset < len(png):
-        length, kind = struct.unpack_from(">I4s", png, offset)
-        if kind == b"IDAT":
-            stream += png[offset + 8 : offset + 8 + length]
-        offset += 12 + length
-    return stream
-
-
 def inflating(images: list[bytes], side: int) -> Work:
-    streams = [zlib_stream(image) for image in images]
-
-    def work() -> None:
-        for stream in streams:
-            isal_zlib.decompress(stream, bufsize=side * (1 + 3 * side) + 1)
-
-    return work
+    return partial(inflate_all, [stream_of(image) for image in images], side, bytearray())
 
 
 def with_torch_i1(images: list[bytes], batch: np.ndarray) -> Work:

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Fuzzes the C code under AddressSanitizer and UBSan, with Pillow and protobuf as judges. Needs gcc on Linux.
-# Usage: tests/fuzz/run.sh [seconds [first seed]]
+# Fuzzes the C code under AddressSanitizer and UBSan, with Pillow, zlib and protobuf as judges.
+# Needs gcc on Linux. Usage: tests/fuzz/run.sh [seconds [first seed]]
 set -eu
 cd "$(dirname "$0")/../.."
 root=$PWD
@@ -21,7 +21,7 @@ for package in image tfrecord; do
 done
 
 # Python frees little at exit, so leak reports would be noise.
-for target in decoder records; do
+for target in decoder inflater records; do
     LD_PRELOAD=$(gcc -print-file-name=libasan.so) PYTHONMALLOC=malloc PYTHONPATH=$build:$root \
         ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_malloc_fill_size=1000000 \
         "$PYTHON" -m tests.fuzz.fuzz_$target "$@"

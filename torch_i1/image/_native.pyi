@@ -1,6 +1,7 @@
 """The C extension. Whatever it declines, it leaves untouched, and raises nothing about it.
 
-``vector`` picks this processor's vector kernels over the portable ones. All work runs without the GIL.
+``vector`` picks this processor's vector kernels over the portable ones, and our inflater before ISA-L's. All work runs
+without the GIL.
 """
 
 from typing import Any
@@ -42,5 +43,8 @@ def place(
 
 def convert(pixels: NDArray[np.uint8], out: NDArray[Any], vector: bool, /) -> bool:
     """False if it declines."""
+
+def inflate_photo(stream: Buffer, out: Buffer, /) -> bool:
+    """csrc/photo_inflater.h alone, for tests and benchmarks. The last 16 bytes of both buffers are its margins."""
 
 def kernels_name(vector: bool, /) -> str: ...

@@ -1,14 +1,13 @@
-"""The limit: ISA-L inflates the same PNGs' zlib streams, from memory, on every core, and nothing else is done."""
+"""The limit: our inflater gets the same PNGs' streams from memory, on every core, and nothing else is done."""
 
 import itertools
 import os
-from collections import deque
+import threading
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from isal import isal_zlib
-
-from benchmarks.decode import zlib_stream
+from benchmarks._inflating import inflate_all, stream_of
 from benchmarks.peers.inputs import read_record
 from benchmarks.peers.job import BATCH_SIZE, Batch, Inputs
 
@@ -16,13 +15,11 @@ _IMAGES_PER_TASK = 16
 
 
 def batches(inputs: Inputs, size: int) -> Iterator[Batch]:
-    streams = itertools.cycle([zlib_stream(read_record(*span).image) for span in inputs.spans()])
-    inflated_bytes = size * (1 + 3 * size)
+    streams = itertools.cycle([stream_of(read_record(*span).image) for span in inputs.spans()])
+    scratch: defaultdict[int, bytearray] = defaultdict(bytearray)
 
     def inflate(share: list[bytes]) -> None:
-        for stream in share:
-            if len(isal_zlib.decompress(stream, bufsize=inflated_bytes + 1)) != inflated_bytes:
-                raise ValueError(f"A stream does not hold {size} rows of {size} pixels.")
+        inflate_all(share, size, scratch[threading.get_ident()])
 
     cores = len(os.sched_getaffinity(0))
     threads = ThreadPoolExecutor(cores)

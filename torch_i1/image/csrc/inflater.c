@@ -9,31 +9,41 @@ typedef struct {
     uint32_t avail_in;
 } InflateState;
 
-/* The whole struct takes 87 KB. Pages that nothing touches cost nothing. */
+/* The whole struct takes 87 KB, and the photo inflater's tables less. Pages that nothing touches cost
+ * nothing. */
 enum { STATE_BYTES = 1 << 20, ZLIB_HEADER_BYTES = 2, ADLER_BYTES = 4 };
 
 static uint32_t crc32(const Inflater *self, const uint8_t *data, size_t size) {
     return ((const DirectInflater *)self)->crc32_gzip_refl(0, data, size);
 }
 
-static bool inflate(const Inflater *self, Buffer *memory, const uint8_t *stream, size_t stream_size,
-                    uint8_t *to, size_t size) {
-    const DirectInflater *isal = (const DirectInflater *)self;
-    InflateState *state = buffer_reserve(memory, STATE_BYTES);
-    if (!state || stream_size < ZLIB_HEADER_BYTES + ADLER_BYTES) return false;
+static bool inflate_with_isal(const DirectInflater *isal, InflateState *state, const uint8_t *blocks,
+                              size_t blocks_size, uint8_t *to, size_t size) {
     isal->isal_inflate_init(state);
-    state->next_in = stream + ZLIB_HEADER_BYTES;
-    state->avail_in = (uint32_t)(stream_size - ZLIB_HEADER_BYTES);
+    state->next_in = blocks;
+    state->avail_in = (uint32_t)(blocks_size + ADLER_BYTES);
     state->next_out = to;
     state->avail_out = (uint32_t)size;
     return isal->isal_inflate_stateless(state) == 0 && state->avail_out == 0 &&
-           state->avail_in == ADLER_BYTES &&
-           isal->isal_adler32(1, to, size) == read_big_endian(stream + stream_size - ADLER_BYTES);
+           state->avail_in == ADLER_BYTES;
 }
 
-DirectInflater direct_inflater(const uintptr_t addresses[4]) {
+static bool inflate(const Inflater *self, Buffer *memory, const uint8_t *stream, size_t stream_size,
+                    uint8_t *to, size_t size) {
+    const DirectInflater *isal = (const DirectInflater *)self;
+    if (!buffer_reserve(memory, STATE_BYTES) || stream_size < ZLIB_HEADER_BYTES + ADLER_BYTES) return false;
+    const uint8_t *blocks = stream + ZLIB_HEADER_BYTES;
+    const size_t blocks_size = stream_size - ZLIB_HEADER_BYTES - ADLER_BYTES;
+    const bool inflated =
+        (isal->tries_photo_inflater && inflate_photo(memory, blocks, blocks_size, to, size)) ||
+        inflate_with_isal(isal, memory->data, blocks, blocks_size, to, size);
+    return inflated && isal->isal_adler32(1, to, size) == read_big_endian(blocks + blocks_size);
+}
+
+DirectInflater direct_inflater(const uintptr_t addresses[4], bool tries_photo_inflater) {
     return (DirectInflater){
         .base = {crc32, inflate},
+        .tries_photo_inflater = tries_photo_inflater,
         .crc32_gzip_refl = (uint32_t(*)(uint32_t, const uint8_t *, uint64_t))addresses[0],
         .isal_adler32 = (uint32_t(*)(uint32_t, const uint8_t *, uint64_t))addresses[1],
         .isal_inflate_init = (void (*)(void *))addresses[2],

@@ -1,8 +1,8 @@
-/* Inflation and its checksums, which the `isal` wheel provides. */
+/* Inflation and its checksums. The `isal` wheel provides them, and judges what photo_inflater.h declines. */
 #ifndef I1_INFLATER_H
 #define I1_INFLATER_H
 
-#include "scratch.h"
+#include "photo_inflater.h"
 
 static inline uint32_t read_big_endian(const uint8_t *bytes) {
     return (uint32_t)bytes[0] << 24 | (uint32_t)bytes[1] << 16 | (uint32_t)bytes[2] << 8 | bytes[3];
@@ -13,7 +13,8 @@ typedef struct Inflater Inflater;
 struct Inflater {
     uint32_t (*crc32)(const Inflater *self, const uint8_t *data, size_t size);
     /* True only if `stream`, whose zlib header the caller has checked, inflates to exactly `size` bytes, and
-       ends in their checksum. Both sizes are below 2 GiB. */
+       ends in their checksum. Both sizes are below 2 GiB, and both buffers have photo_inflater.h's margins.
+     */
     bool (*inflate)(const Inflater *self, Buffer *state, const uint8_t *stream, size_t stream_size,
                     uint8_t *to, size_t size);
 };
@@ -21,6 +22,7 @@ struct Inflater {
 /* Calls the wheel's copy of ISA-L 2 directly, so that it needs no GIL. */
 typedef struct {
     Inflater base;
+    bool tries_photo_inflater;
     uint32_t (*crc32_gzip_refl)(uint32_t initial, const uint8_t *data, uint64_t size);
     uint32_t (*isal_adler32)(uint32_t initial, const uint8_t *data, uint64_t size);
     void (*isal_inflate_init)(void *state);
@@ -28,6 +30,6 @@ typedef struct {
 } DirectInflater;
 
 /* The addresses of the four functions above, in that order. */
-DirectInflater direct_inflater(const uintptr_t addresses[4]);
+DirectInflater direct_inflater(const uintptr_t addresses[4], bool tries_photo_inflater);
 
 #endif

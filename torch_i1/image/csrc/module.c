@@ -38,16 +38,15 @@ typedef union {
     PythonInflater python;
 } AnyInflater;
 
-static int parse_inflater(PyObject *object, void *result) {
-    AnyInflater *inflater = result;
+static bool parse_inflater(PyObject *object, bool vector, AnyInflater *inflater) {
     if (PyTuple_Check(object) && PyTuple_Size(object) == 2) {
         inflater->python = python_inflater(PyTuple_GetItem(object, 0), PyTuple_GetItem(object, 1));
-        return 1;
+        return true;
     }
     unsigned long long at[4];
-    if (!PyArg_ParseTuple(object, "KKKK", &at[0], &at[1], &at[2], &at[3])) return 0;
-    inflater->direct = direct_inflater((uintptr_t[]){at[0], at[1], at[2], at[3]});
-    return 1;
+    if (!PyArg_ParseTuple(object, "KKKK", &at[0], &at[1], &at[2], &at[3])) return false;
+    inflater->direct = direct_inflater((uintptr_t[]){at[0], at[1], at[2], at[3]}, vector);
+    return true;
 }
 
 typedef struct {
@@ -93,14 +92,14 @@ static PyObject *list_declined(const Job *jobs, Py_ssize_t count) {
 }
 
 static PyObject *py_decode_pngs(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *buffers, *bounds, *placements, *arrays;
+    PyObject *buffers, *bounds, *placements, *arrays, *isal;
     double max_pixels;
     int vector, pass_order;
     AnyInflater inflater;
     Slices images;
-    if (!PyArg_ParseTuple(args, "OOO!OdpiO&", &buffers, &bounds, &PyTuple_Type, &placements, &arrays,
-                          &max_pixels, &vector, &pass_order, parse_inflater, &inflater) ||
-        !view_slices(buffers, bounds, &images))
+    if (!PyArg_ParseTuple(args, "OOO!OdpiO", &buffers, &bounds, &PyTuple_Type, &placements, &arrays,
+                          &max_pixels, &vector, &pass_order, &isal) ||
+        !parse_inflater(isal, vector, &inflater) || !view_slices(buffers, bounds, &images))
         return NULL;
     const Py_ssize_t count = images.count;
     Job *jobs = PyMem_Calloc(count, sizeof *jobs);
@@ -196,6 +195,22 @@ static PyObject *py_convert(PyObject *Py_UNUSED(module), PyObject *args) {
     return PyBool_FromLong(converted);
 }
 
+static PyObject *py_inflate_photo(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer stream, output;
+    if (!PyArg_ParseTuple(args, "y*w*", &stream, &output)) return NULL;
+    Pooled *pooled = borrow_workspace(true, PILLOW_13);
+    bool inflated = pooled && stream.len >= INFLATE_INPUT_MARGIN && output.len >= INFLATE_OUTPUT_MARGIN;
+    Py_BEGIN_ALLOW_THREADS
+    inflated = inflated && inflate_photo(&pooled->workspace.inflate_state, stream.buf,
+                                         (size_t)stream.len - INFLATE_INPUT_MARGIN, output.buf,
+                                         (size_t)output.len - INFLATE_OUTPUT_MARGIN);
+    Py_END_ALLOW_THREADS
+    if (pooled) return_workspace(pooled);
+    PyBuffer_Release(&stream);
+    PyBuffer_Release(&output);
+    return PyBool_FromLong(inflated);
+}
+
 static PyObject *py_kernels_name(PyObject *Py_UNUSED(module), PyObject *vector) {
     return PyUnicode_FromString(choose_kernels(vector == Py_True)->name);
 }
@@ -205,6 +220,7 @@ static PyMethodDef functions[] = {
     {"common_start", py_common_start, METH_VARARGS, NULL},
     {"place", py_place, METH_VARARGS, NULL},
     {"convert", py_convert, METH_VARARGS, NULL},
+    {"inflate_photo", py_inflate_photo, METH_VARARGS, NULL},
     {"kernels_name", py_kernels_name, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -1,0 +1,104 @@
+"""Our inflater alone, against zlib. In the decoder, ISA-L would cover up for any stream that it declined."""
+
+import random
+import zlib
+
+import pytest
+
+from tests.image import cases
+from tests.image.streams import Writer, compare_once, our_inflate, zlib_inflate
+from tests.support.photos import photo_crops
+from torch_i1.image import Placement, decode, decoder_name
+from torch_i1.image.inflater import find_inflater
+from torch_i1.image.tuned import TunedDecoder
+
+pytestmark = pytest.mark.skipif(decoder_name() != "avx2", reason="other processors inflate with ISA-L")
+
+LITERALS = [0] * 97 + [1] + [0] * 158 + [2, 2]  # "a", the block's end, and a match of three.
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_sound_streams_are_taken_and_damaged_ones_are_declined_or_read_as_zlib_reads_them(seed):
+    rng = random.Random(seed)
+    assert sum(compare_once(rng, guard=300) for _ in range(150)) > 150
+
+
+@pytest.mark.parametrize("distance", range(1, 35))
+def test_a_match_may_overlap_itself_at_any_distance(distance):
+    for length in (3, 15, 16, 17, 33, 258, 700):
+        data = (bytes(range(distance)) * 701)[: distance + length]
+        assert our_inflate(zlib.compress(data, 9, wbits=-15), len(data), guard=300) == data
+
+
+def fixed(*symbols, distance=None):
+    out = Writer()
+    write_literal, write_distance = out.fixed_header()
+    for symbol in symbols:
+        write_literal(symbol)
+        if symbol > 256:
+            write_distance(distance or 0)
+    return out.stream()
+
+
+def dynamic(literals=LITERALS, distances=(1, 1), described=None, end=256):
+    out = Writer()
+    write_literal, write_distance = out.dynamic_header(literals, list(distances), described=described)
+    write_literal(97)
+    write_literal(257)
+    write_distance(0)
+    write_literal(end)
+    return out.stream()
+
+
+DESCRIBED = [(18, 86), (1, 0), (18, 127), (18, 9), (2, 0), (2, 0), (1, 0), (1, 0)]
+VALID = [fixed(97, 257, 256), dynamic(), dynamic(described=DESCRIBED), b"\x01\x04\x00\xfb\xffaaaa"]
+INVALID = {
+    "empty": b"",
+    "an unknown kind of block": b"\x07",
+    "a stored length that is not its complement's": b"\x01\x04\x00\xfa\xffaaaa",
+    "a stored block that is cut off": b"\x01\x04\x00\xfb\xffaaa",
+    "no last block": b"\x00\x04\x00\xfb\xffaaaa",
+    "a byte after the end": fixed(97, 257, 256) + b"\0",
+    "a match before the start": fixed(97, 257, 256, distance=1),
+    "a length symbol that does not exist": fixed(97, 97, 97, 97, 286),
+    "a distance symbol that does not exist": fixed(97, 257, 256, distance=30),
+    "too many literal codes": dynamic(LITERALS + [0] * 29),
+    "too many distance codes": dynamic(distances=[1, 1] + [0] * 29),
+    "an incomplete code": dynamic([*LITERALS[:257], 3]),
+    "an overfull code": dynamic(distances=[1, 1, 1]),
+    "no code for the block's end": dynamic([*LITERALS[:255], 2, 0, 2], end=255),
+    "a repeat of nothing": dynamic(described=[(16, 0), (18, 83), *DESCRIBED[1:]]),
+    "a repeat past the end": dynamic(distances=[1, 1, 0], described=[*DESCRIBED, (17, 0)]),
+}
+
+
+@pytest.mark.parametrize("stream", VALID)
+def test_the_streams_that_the_invalid_ones_are_made_from_are_valid(stream):
+    assert our_inflate(stream, 4) == zlib_inflate(stream) == b"aaaa"
+
+
+@pytest.mark.parametrize("fault", INVALID)
+def test_an_invalid_stream_is_declined(fault):
+    assert zlib_inflate(INVALID[fault]) is None
+    assert [our_inflate(INVALID[fault], size, guard=300) for size in range(6)] == [None] * 6
+
+
+def test_a_valid_stream_that_it_declines_is_left_to_isal(no_detour):
+    out = Writer()
+    write_literal, write_distance = out.dynamic_header([1] + [0] * 255 + [2, 2], [1])  # A lone distance code.
+    for write, symbol in [(write_literal, 0), (write_literal, 257), (write_distance, 0), (write_literal, 256)]:
+        write(symbol)
+    assert (our_inflate(out.stream(), 4), zlib_inflate(out.stream())) == (None, bytes(4))
+    stream = b"\x78\x01" + out.stream() + zlib.adler32(bytes(4)).to_bytes(4, "big")
+    data = cases.png_file(cases.header(1, 1), cases.chunk(b"IDAT", stream))
+    assert cases.decode_one(data, Placement((1, 1), 0, 0, False), (1, 1)).tolist() == [[[0]]] * 3
+
+
+def test_photographs_as_pillow_saves_them_never_reach_isals_inflater(monkeypatch):
+    crc32, adler32, init, _ = find_inflater()
+    # With its `init` in the place of its inflater, ISA-L inflates nothing.
+    monkeypatch.setattr(decode, "_decoder", TunedDecoder(inflater=(crc32, adler32, init, init)))
+    monkeypatch.setattr(decode, "load_rgb", lambda *_: pytest.fail("the extension declined"))
+    whole = Placement((256, 256), 0, 0, False)
+    for data in map(cases.saved, photo_crops(12, 256)):
+        assert (cases.decode_one(data, whole, (256, 256)) == cases.pillow_window(data, whole, (256, 256))).all()
