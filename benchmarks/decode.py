@@ -26,11 +26,11 @@ IMAGES_PER_CALL = 8
 Work = Callable[[], object]
 
 
-def encode(images: Iterable[Image.Image], format: str) -> list[bytes]:
+def encode(images: Iterable[Image.Image], format: str, **options: int) -> list[bytes]:
     encoded = []
     for image in images:
         file = io.BytesIO()
-        image.save(file, format, **({"quality": 90} if format == "JPEG" else {}))
+        image.save(file, format, **({"quality": 90} if format == "JPEG" else options))
         encoded.append(file.getvalue())
     return encoded
 
@@ -98,7 +98,8 @@ def compare(format: str, side: int, size: int, rounds: int) -> bool:
 
 def bound_gil_time(rounds: int) -> bool:
     """The time with the GIL does not depend on an image's size, so all the time of a tiny one bounds it."""
-    images = encode([Image.new("RGB", (1, 1))] * 1024, "PNG")
+    # Uncompressed, or most of that time would go to filling the inflater's tables, which needs no GIL.
+    images = encode([Image.new("RGB", (1, 1))] * 1024, "PNG", compress_level=0)
     batch = np.zeros((len(images), 3, 1, 1), np.float32)
     placements, outputs = [Placement((1, 1), 0, 0, False)] * IMAGES_PER_CALL, list(batch[:IMAGES_PER_CALL])
 

@@ -83,6 +83,23 @@ def test_an_invalid_stream_is_declined(fault):
     assert [our_inflate(INVALID[fault], size, guard=300) for size in range(6)] == [None] * 6
 
 
+def test_a_distance_beyond_32_kib_is_declined_even_where_there_is_that_much_output():
+    def stream(distance, extra_bits):
+        out = Writer()
+        write_literal, write_distance = out.fixed_header()
+        write_literal(97)
+        for symbol, far in [(285, 0)] * 130 + [(257, distance)]:
+            write_literal(symbol)
+            write_distance(far)
+        out.put(0, extra_bits)
+        write_literal(256)
+        return out.stream()
+
+    size = 1 + 130 * 258 + 3
+    assert our_inflate(stream(29, 13), size) == zlib_inflate(stream(29, 13)) == b"a" * size
+    assert our_inflate(stream(30, 14), size) is zlib_inflate(stream(30, 14)) is None
+
+
 def test_a_valid_stream_that_it_declines_is_left_to_isal(no_detour):
     out = Writer()
     write_literal, write_distance = out.dynamic_header([1] + [0] * 255 + [2, 2], [1])  # A lone distance code.

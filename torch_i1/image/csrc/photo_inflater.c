@@ -132,7 +132,7 @@ KERNEL __attribute__((noinline)) bool inflate_block(Input *input, Output *output
                 consume(&in, entry);
                 *input = in;
                 *output = out;
-                return symbol == END_OF_BLOCK && out.next <= out.end;
+                return symbol == END_OF_BLOCK;
             }
         }
         if (RARELY(step >= ONE_LITERAL)) put_literals(&in, &out, &entry, step);
@@ -154,7 +154,7 @@ KERNEL bool copy_stored_block(Input *in, Output *out) {
 }
 
 static bool prepare_tables(Tables *tables, const uint8_t *lengths, int literals, int distances) {
-    if (!lengths[END_OF_BLOCK] || !code_prepare(&tables->literal_code, lengths, literals) ||
+    if (!code_prepare(&tables->literal_code, lengths, literals) ||
         !code_prepare(&tables->distance_code, lengths + literals, distances))
         return false;
     fill_literal_table(&tables->literal_code, &tables->literals);
