@@ -1,6 +1,7 @@
 """Our pipes pass compact chunks among themselves. Nobody else may notice."""
 
 import struct
+from collections import Counter
 
 import pytest
 import torch
@@ -67,14 +68,22 @@ def test_changing_a_batchs_sizes_and_offsets_changes_no_other_batch(folder):
     assert all(torch.equal(batch[name][0], expected[name][0]) for batch in batches for name in expected)
 
 
-@pytest.mark.parametrize(("pixels_per_task", "later_tasks"), [(10**9, 1), (1, 3)])
-def test_only_the_first_batch_and_large_ones_are_spread_over_threads(folder, monkeypatch, pixels_per_task, later_tasks):
-    shares, work = [], _decoding.Decoding._work
+@pytest.mark.parametrize(("pixels_per_task", "tasks"), [(10**9, [3, 3, 2, 2, 1, 1]), (1, [3] * 6)])
+def test_only_the_first_batches_and_large_ones_are_spread_over_threads(folder, monkeypatch, pixels_per_task, tasks):
+    jobs, work = [], _decoding.Decoding._work
     monkeypatch.setattr(_decoding, "_PIXELS_PER_TASK", pixels_per_task)
-    monkeypatch.setattr(_decoding.Decoding, "_work", lambda job, share: shares.append(share) or work(job, share))
-    found = rows(I1Dataset(folder, size=4, batch_size=11, threads=3))
-    assert len(shares) == 3 + 2 * later_tasks
-    assert found == rows(I1Dataset(folder, size=4, batch_size=11, threads=1))
+    monkeypatch.setattr(_decoding.Decoding, "_work", lambda job, share: jobs.append(job) or work(job, share))
+    found = rows(I1Dataset(folder, size=4, batch_size=6, threads=3))
+    assert sorted(Counter(jobs).values(), reverse=True) == tasks
+    assert found == rows(I1Dataset(folder, size=4, batch_size=6, threads=1))
+
+
+def test_the_first_batch_does_not_wait_until_every_thread_has_one(folder):
+    read = []
+    node = pipes.MapSamples(chain(folder, STAGES, repeat=True), lambda sample: read.append(sample["name"]) or sample)
+    next(node := pipes.ResizeCrop(node, size=4, threads=5))
+    node.close()
+    assert len(read) == 2 * 5
 
 
 @pytest.mark.parametrize("laps", [2**56, 2**64])

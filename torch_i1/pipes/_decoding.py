@@ -52,12 +52,12 @@ class Decoding:
         if settings.transform:
             self._seeds = self._origins.roll("transform").tolist()
 
-    def start(self, executor: Executor, threads: int, *, hurry: bool) -> int:
-        """Returns the number of tasks. In a hurry every thread gets one, however small."""
+    def start(self, executor: Executor, *, least_tasks: int, most_tasks: int) -> int:
+        """Returns the number of tasks."""
         rows = len(self._origins)
-        # What a transform costs is unknown.
-        worthwhile = threads if hurry or self._settings.transform else max(1, self._pixels // _PIXELS_PER_TASK)
-        per_task = -(-rows // min(threads, worthwhile))
+        cost_is_known = self._pixels and not self._settings.transform
+        worthwhile = self._pixels // _PIXELS_PER_TASK if cost_is_known else most_tasks
+        per_task = -(-rows // min(max(worthwhile, least_tasks), most_tasks))
         self._tasks = [
             executor.submit(self._work, range(first, min(rows, first + per_task))) for first in range(0, rows, per_task)
         ]

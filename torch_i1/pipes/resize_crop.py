@@ -55,10 +55,12 @@ class ResizeCrop(AheadPipe[Columns, Decoding]):
         self._bad_records = BadRecords(node, self.context)
         self._pool = BufferPool()
         self._threads = self._tasks_per_chunk = 1
+        self._launched = 0
 
     def reset(self, initial_state: State | None = None) -> None:
         super().reset(initial_state)
         self._threads = self._given_threads or automatic_threads()
+        self._tasks_per_chunk, self._launched = self._threads, 0
 
     def depth(self) -> int:
         # Enough that all threads have work left when the oldest chunk is done.
@@ -66,7 +68,10 @@ class ResizeCrop(AheadPipe[Columns, Decoding]):
 
     def launch(self, chunk: Columns) -> Decoding:
         job = Decoding(chunk, self.settings, self._pool)
-        self._tasks_per_chunk = job.start(self.threads(self._threads), self._threads, hurry=not self._jobs)
+        # The first chunks are spread over all threads, so that no batch waits for many later ones to be read.
+        least = -(-self._threads // (1 + self._launched // 2))
+        self._tasks_per_chunk = job.start(self.threads(self._threads), least_tasks=least, most_tasks=self._threads)
+        self._launched += 1
         return job
 
     def finish(self, job: Decoding) -> Columns:
@@ -80,7 +85,7 @@ class ResizeCrop(AheadPipe[Columns, Decoding]):
 
     def _decode_filler(self, span: Span) -> Outcome[Columns]:
         job = Decoding(self.replay_source(span), self.settings, self._pool)
-        job.start(self.threads(self._threads), 1, hurry=True)
+        job.start(self.threads(self._threads), least_tasks=1, most_tasks=1)
         job.wait()
         return next(job.outcomes())
 
