@@ -34,7 +34,7 @@ class Contest:
                 result.settings = result.trials[0]["settings"]
             except RunError as error:
                 result.error = str(error)
-        for number in range(self._rounds):
+        for number in range(self._rounds * WORKLOADS[workload].repeats):
             warm_page_cache(inputs_of(workload))
             # Every other round runs backwards, so that a drift in the machine's speed favours nobody.
             for name in contenders[:: -1 if number % 2 else 1]:

@@ -31,6 +31,8 @@ class Workload:
     warm_up: float = 1.0
     stretch: float = 1.0
     """A factor on the timed seconds."""
+    repeats: int = 1
+    """A factor on the rounds."""
     shortlist: tuple[str, int] | None = None
     """A quicker workload, and how many of a peer's best settings there are tried here."""
 
@@ -104,7 +106,8 @@ WORKLOADS = {
         "512 px PNG resized to 256", ("i1loader", "pillow"), 512, records=512, warm_up=1.5, shortlist=("png256", 2)
     ),
     "jpeg": Workload("256 px JPEG", ("i1loader", "pillow"), format="JPEG"),
-    "threads": Workload("Threads, 256 px PNG", ("one-thread", "one-thread-two-cores", "two-threads")),
+    # The target is within a tenth of the ideal, and one round's ratio strays by more than that.
+    "threads": Workload("Threads, 256 px PNG", ("one-thread", "one-thread-two-cores", "two-threads"), repeats=5),
     "gil": Workload("The GIL, 256 px PNG", ("py-spy", "py-spy-spare-core"), stretch=2.0),
     "storage": Workload("Storage, 256 px PNG", ("i1loader", "slow-reads", "warm-pass", "cold-pass")),
 }
