@@ -53,10 +53,10 @@ def photo_shards(count: int, size: int, format: Format = "PNG", *, shards: int =
     return folder
 
 
-def encode(image: Image.Image, format: Format) -> bytes:
+def encode(image: Image.Image, format: Format, **options: int) -> bytes:
     """The image as Pillow saves it: PNG at its defaults, JPEG at quality 90."""
     file = io.BytesIO()
-    image.save(file, format, **_SAVE_OPTIONS[format])
+    image.save(file, format, **_SAVE_OPTIONS[format], **options)
     return file.getvalue()
 
 

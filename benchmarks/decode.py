@@ -8,13 +8,14 @@ import io
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import torch
 from PIL import Image
 
+from benchmarks._data import Format, encode
 from benchmarks._inflating import inflate_all, stream_of
 from tests.support.photos import photo_crops
 from torch_i1.image import Placement, convert_into, decode_into, decoder_name, image_size, scaled_size
@@ -24,15 +25,6 @@ BATCH_PIXELS = 64 * 256 * 256
 IMAGES_PER_CALL = 8
 
 Work = Callable[[], object]
-
-
-def encode(images: Iterable[Image.Image], format: str, **options: int) -> list[bytes]:
-    encoded = []
-    for image in images:
-        file = io.BytesIO()
-        image.save(file, format, **({"quality": 90} if format == "JPEG" else options))
-        encoded.append(file.getvalue())
-    return encoded
 
 
 def inflating(images: list[bytes], side: int) -> Work:
@@ -77,8 +69,8 @@ def report(claim: str, met: bool) -> bool:
     return met
 
 
-def compare(format: str, side: int, size: int, rounds: int) -> bool:
-    images = encode(photo_crops(BATCH_PIXELS // side**2, side), format)
+def compare(format: Format, side: int, size: int, rounds: int) -> bool:
+    images = [encode(image, format) for image in photo_crops(BATCH_PIXELS // side**2, side)]
     ours, pillows = torch.zeros(2, len(images), 3, size, size)
     works = [with_torch_i1(images, ours.numpy()), with_pillow(images, pillows)]
     if format == "PNG":
@@ -99,7 +91,7 @@ def compare(format: str, side: int, size: int, rounds: int) -> bool:
 def bound_gil_time(rounds: int) -> bool:
     """The time with the GIL does not depend on an image's size, so all the time of a tiny one bounds it."""
     # Uncompressed, or most of that time would go to filling the inflater's tables, which needs no GIL.
-    images = encode([Image.new("RGB", (1, 1))] * 1024, "PNG", compress_level=0)
+    images = [encode(Image.new("RGB", (1, 1)), "PNG", compress_level=0) for _ in range(1024)]
     batch = np.zeros((len(images), 3, 1, 1), np.float32)
     placements, outputs = [Placement((1, 1), 0, 0, False)] * IMAGES_PER_CALL, list(batch[:IMAGES_PER_CALL])
 
@@ -128,7 +120,12 @@ def main() -> None:
     rounds = parser.parse_args().rounds
     torch.set_num_threads(1)
     print(f"Decoder: {decoder_name()}. CPU time for one image, to float32, median of {rounds} rounds.")
-    works = [("PNG", 256, 256), ("PNG", 512, 512), ("PNG", 1024, 1024), ("PNG", 512, 256)]
+    works: list[tuple[Format, int, int]] = [
+        ("PNG", 256, 256),
+        ("PNG", 512, 512),
+        ("PNG", 1024, 1024),
+        ("PNG", 512, 256),
+    ]
     works += [("JPEG", 256, 256), ("JPEG", 512, 256)]
     met = [compare(*work, rounds) for work in works] + [bound_gil_time(rounds)]
     time_conversion(rounds)
