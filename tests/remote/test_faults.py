@@ -83,7 +83,11 @@ def test_what_cannot_mend_fails_without_waiting_for_the_deadline(folder, options
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_an_interrupt_closes_a_loader_whose_reads_have_stalled(folder, options, workers, monkeypatch):
+def test_an_interrupt_closes_a_loader_whose_reads_have_stalled(folder, options, workers, monkeypatch, request):
+    # A shell's background job inherits an ignored SIGINT.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     def interrupt():
         while not hub.stats["faults"]:
             time.sleep(0.01)
