@@ -8,7 +8,7 @@ from importlib.resources import files
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image, PngImagePlugin, features
+from PIL import Image, PngImagePlugin, TiffImagePlugin, TiffTags, features
 
 from tests.image.cases import MAX_PIXELS, chunk, decode_one, header, pillow_rgb, png_file, saved
 from tests.support.photos import photo_crops
@@ -71,6 +71,13 @@ def as_format(format, **options):
     return saved(Image.fromarray(PIXELS), format, lossless=True, **options)
 
 
+def untyped_tag(tag, value):
+    tags = TiffImagePlugin.ImageFileDirectory_v2()
+    tags.tagtype[tag] = TiffTags.UNDEFINED
+    tags[tag] = value
+    return tags
+
+
 STATED = {
     "png exif": lambda n: png_with(chunk(b"eXIf", exif_of(n)[6:])),
     "png exif last": lambda n: png_with(last=[chunk(b"eXIf", exif_of(n)[6:])]),
@@ -89,6 +96,9 @@ STATED = {
     "webp xmp": lambda n: as_format("WEBP", xmp=xmp_of(n)),
     "tiff": lambda n: as_format("TIFF", tiffinfo={0x0112: n}),
     "tiff xmp": lambda n: as_format("TIFF", tiffinfo={700: f'tiff:Orientation="{n}"'.encode()}),
+    "tiff xmp in single quotes": lambda n: as_format("TIFF", tiffinfo={700: xmp_of(n)}),
+    "tiff xmp of no type": lambda n: as_format("TIFF", tiffinfo=untyped_tag(700, xmp_of(n))),
+    "tiff and stale xmp": lambda n: as_format("TIFF", tiffinfo={0x0112: n, 700: xmp_of(6)}),
     "avif": lambda n: as_format("AVIF", exif=exif_of(n)),
 }
 

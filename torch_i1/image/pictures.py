@@ -26,8 +26,7 @@ _LOADER_ADVICE = re.compile(r'(?: Replace the record)?, or pass on_error="skip"'
 def view_picture(picture: Picture, viewing: Viewing, max_pixels: int) -> Image.Image:
     """``view`` of a picture in any form."""
     if (data := file_of(picture)) is not None:
-        # Our decoder is three times as quick as Pillow's. An animation, which has that chunk, needs view's warning.
-        if is_plain_png(data) and b"acTL" not in data:
+        if is_plain_png(data):  # Our decoder is three times as quick as Pillow's.
             return Image.fromarray(decode_rgb(data, max_pixels=max_pixels))
         return view(data, viewing, max_pixels)
     image = picture if isinstance(picture, Image.Image) else _from_array(picture)

@@ -13,7 +13,7 @@ from torch_i1.image.header import PNG_SIGNATURE, Encoded
 
 # Pillow refuses a valid PNG when these are large, and none of them changes a stored pixel.
 _LARGE = (b"tEXt", b"zTXt", b"iTXt", b"iCCP")
-_METADATA = frozenset((*_LARGE, b"eXIf", b"gAMA", b"cHRM", b"sRGB", b"cICP", b"tRNS"))
+_METADATA = frozenset((*_LARGE, b"eXIf", b"gAMA", b"cHRM", b"sRGB", b"cICP", b"tRNS", b"acTL"))
 # ImageMagick and exiv2 write EXIF and XMP as hexadecimal text, below three lines that name it and give its length.
 _HEX_TEXTS = {
     b"Raw profile type exif": "raw_exif",
@@ -45,7 +45,7 @@ def without_large_metadata(png: bytes) -> bytes:
 
 
 def png_info(png: Encoded) -> dict[str, Any]:
-    """Damaged metadata is passed over, as viewers do. ``tRNS`` and ``cICP`` are given as their bytes."""
+    """Damaged metadata is passed over, as viewers do. ``tRNS``, ``cICP`` and ``acTL`` are given as their bytes."""
     info: dict[str, Any] = {}
     seen = set()
     for kind, start, end in sound_chunks(png, _METADATA):

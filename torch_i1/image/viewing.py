@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 from PIL import ExifTags, Image, ImageColor
 from PIL.JpegImagePlugin import JpegImageFile
+from PIL.TiffImagePlugin import TiffImageFile
 
 from torch_i1.base import checks
 from torch_i1.errors import ImageError
@@ -77,10 +78,12 @@ def view(data: Encoded, viewing: Viewing, max_pixels: int, draft: tuple[int, ...
     """
     data = bytes(data)
     with open_image(data, max_pixels) as image:
+        info = _info(data, image)
+        turn = _turn(image, info, viewing)
         if draft and isinstance(image, JpegImageFile):
             height, width = draft
-            image.draft(None, (height, width) if _turn(image, image.info, viewing) in SWAP_SIDES else (width, height))
-        info = _info(data, load_pixels(image))
+            image.draft(None, (height, width) if turn in SWAP_SIDES else (width, height))
+        load_pixels(image)
         if image.format == "JPEG" and image.mode == "RGB" and _PLAIN_JPEG_INFO.issuperset(info):
             return image  # As in most of a dataset from the web. Finding that out step by step costs 5% of a decode.
         if viewing.background is None:
@@ -89,7 +92,7 @@ def view(data: Encoded, viewing: Viewing, max_pixels: int, draft: tuple[int, ...
             alpha = alpha_of_png_color(data, image, info["tRNS"])
         else:
             alpha = alpha_of(image)
-        shown = _render(image, info, alpha, _turn(image, info, viewing), viewing)
+        shown = _render(image, info, alpha, turn, viewing)
         has_more = _has_more_frames(image, data, max_pixels)
     if has_more:
         warnings.warn("Some pictures are animations or have several pages. Only the first is used.", stacklevel=1)
@@ -109,21 +112,24 @@ def viewed_size(data: Encoded, viewing: Viewing, max_pixels: int) -> tuple[int, 
     if 0 < height * width <= max_pixels and (is_plain_png(data) or not may_have_metadata(data)):
         return height, width
     with open_image(data, max_pixels) as image:
-        if image.format == "TIFF":  # Pillow's size allows for the tag, but not for XMP, which it also obeys.
-            turn = None if ExifTags.Base.Orientation in image.tag_v2 else pillows_turn(image)  # type: ignore[attr-defined]
-        else:
-            turn = _turn(image, _info(bytes(data), image), viewing)
+        turn = _turn(image, _info(bytes(data), image), viewing)
+        if isinstance(image, TiffImageFile) and ExifTags.Base.Orientation not in image.tag_v2:
+            turn = (
+                pillows_turn(image) if turn is None else turn
+            )  # Pillow's size allows for the tag, but not for XMP that it obeys.
         return image.size if turn in SWAP_SIDES else image.size[::-1]
 
 
 def is_plain_png(data: Encoded) -> bool:
-    """Whether this is a PNG that looks as it is stored, under any ``Viewing``. It is quick, and never raises."""
+    """Whether this is a still PNG that looks as it is stored, under any ``Viewing``. It is quick, and never raises."""
     if data[:8] != PNG_SIGNATURE or not (mode := _PLAIN_PNG_MODES.get(bytes(data[24:26]))):
         return False
     if not (info := png_info(data)):
         return True
     with silence_warnings(), suppress(Exception):  # ``view`` says what is wrong.
-        return "tRNS" not in info and stated_turn(info) is None and not _changes_colors(info, mode)
+        return (
+            info.keys().isdisjoint(("tRNS", "acTL")) and stated_turn(info) is None and not _changes_colors(info, mode)
+        )
     return False
 
 
@@ -174,7 +180,8 @@ def _straight(image: Image.Image) -> Image.Image:
 
 
 def _turn(image: Image.Image, info: Mapping[Any, Any], viewing: Viewing) -> Image.Transpose | None:
-    if image.format == "TIFF":  # Pillow turns it as it loads it.
+    """What is left to do once Pillow has loaded the image. Ask before that, since loading a TIFF turns it."""
+    if image.format == "TIFF" and (viewing.orientation == "exif" or ExifTags.Base.Orientation in image.getexif()):
         return None
     if viewing.orientation == "any":
         return stated_turn(info)
@@ -189,6 +196,8 @@ def _info(data: bytes, image: Image.Image) -> Mapping[Any, Any]:
     """Pillow's ``info``, with the colour spaces that it does not report."""
     if image.format == "PNG":
         return png_info(data)
+    if isinstance(xmp := image.info.get("xmp"), tuple):  # So Pillow 11 gives a TIFF tag of the type UNDEFINED.
+        return {**image.info, "xmp": xmp[0]}
     if image.format == "AVIF" and not image.info.get("icc_profile"):
         if (at := data.find(b"colrnclx", 0, _HEADER_BYTES)) > 0:  # Two 16-bit numbers follow, as in a PNG's cICP.
             return {**image.info, "cICP": data[at + 9 : at + 12 : 2]}
