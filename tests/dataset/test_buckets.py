@@ -9,7 +9,6 @@ from PIL import Image
 from torch.utils.data import DataLoader
 from torchdata.nodes import Loader
 from torchdata.stateful_dataloader import StatefulDataLoader
-from transformers import ByT5Tokenizer
 
 from tests.support.data import encode, make_dataset, names, pixels_of, rows, write_records
 from tests.support.jobs import assert_resumes_from_every_step, job_of, loader_for, take_steps, through_json
@@ -247,9 +246,10 @@ def test_a_chain_of_pipes_gives_the_datasets_batches(data):
 
 
 def test_captions_are_tokenized_in_every_shape(data):
-    dataset = I1Dataset(data[0], buckets=BUCKETS, batch_size=7, tokenize=Tokenize(ByT5Tokenizer(), max_length=24))
+    tokenizer = pytest.importorskip("transformers").ByT5Tokenizer()
+    dataset = I1Dataset(data[0], buckets=BUCKETS, batch_size=7, tokenize=Tokenize(tokenizer, max_length=24))
     for batch in dataset:
-        assert ByT5Tokenizer().batch_decode(batch["input_ids"], skip_special_tokens=True) == batch["caption"]
+        assert tokenizer.batch_decode(batch["input_ids"], skip_special_tokens=True) == batch["caption"]
 
 
 def test_pairs_are_aligned_in_every_shape(tmp_path):

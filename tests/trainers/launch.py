@@ -22,7 +22,8 @@ def loopback_store():
 
     listener = socket.create_server(("127.0.0.1", 0))
     port = listener.getsockname()[1]
-    options = {"is_master": True, "multi_tenant": True, "wait_for_workers": False}
+    # In torch 2.6, the store that runs on libuv takes no socket.
+    options = {"is_master": True, "multi_tenant": True, "wait_for_workers": False, "use_libuv": False}
     return TCPStore("127.0.0.1", port, master_listen_fd=listener.detach(), **options)
 
 
