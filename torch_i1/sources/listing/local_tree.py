@@ -40,7 +40,8 @@ class LocalTree(Tree):
             names = sorted(os.listdir(folder))
         except OSError as error:
             raise SourceError(f"{folder}: {error.strerror}. Check its permissions and its disk.") from None
-        paths = [os.path.join(folder, name) for name in names]
+        prefix = os.path.join(folder, "")
+        paths = [prefix + name for name in names]
         # A broken link with a shard's or a picture's name stays, to be reported if it is chosen.
         return [
             entry or Entry(path, False, -1)

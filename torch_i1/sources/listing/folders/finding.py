@@ -4,6 +4,7 @@ import posixpath
 import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import product
 
 from torch_i1.errors import SourceError
 from torch_i1.sources.listing.tree import Entry, Tree
@@ -30,6 +31,11 @@ class Files:
             path = _normal(entry.path)
             self._by_folded_path.setdefault(_folded(path), []).append(entry)
             self._folders.add(path.rpartition("/")[0])
+        # A lookup among millions of paths misses the processor's cache, so suffixes that no file has are not tried.
+        self._listed_suffixes = {
+            kind: [suffix for suffix in suffixes if any(path.endswith(suffix) for path in self._by_folded_path)]
+            for kind, suffixes in _SUFFIXES.items()
+        }
 
     def find(self, path: str) -> Entry | None:
         """The file at exactly this path, or else the only one that differs in case, accents' form or slashes."""
@@ -43,9 +49,9 @@ class Files:
         path = _normal(picture.path)
         folded, found = _folded(path), {}
         alike = self._by_folded_path.get(folded)
-        stems = [(path, folded), (path.rpartition(".")[0], folded.rpartition(".")[0])]
-        for kind, suffixes in _SUFFIXES.items():
-            for stem, folded_stem, suffix in ((*stem, suffix) for stem in stems for suffix in suffixes):
+        stems = (path, folded), (path.rpartition(".")[0], folded.rpartition(".")[0])
+        for kind, suffixes in (self._listed_suffixes if alike else _SUFFIXES).items():
+            for (stem, folded_stem), suffix in product(stems, suffixes):
                 if alike and folded_stem + suffix not in self._by_folded_path:
                     continue
                 if entry := self._exact(stem + suffix) or (None if alike and alike[1:] else self._like(stem + suffix)):
