@@ -1,7 +1,8 @@
 """Feeds sound and damaged PNGs and JPEGs to a sanitized build of the extension. Start it with run.sh.
 
 Damage is done at every layer, with the checksums above it mended, so that it gets past them. Whatever the
-extension accepts must equal Pillow's result, and whatever it declines must leave the output untouched.
+extension accepts must equal Pillow's result, and whatever it declines must leave the output untouched. The filters
+that ``pack`` encodes with must equal NumPy's.
 """
 
 import argparse
@@ -12,11 +13,12 @@ import time
 import zlib
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 from tests.image import cases
-from torch_i1.image import native
+from torch_i1.image import native, png_filters
 from torch_i1.image.inflater import PYTHON_INFLATER
 from torch_i1.image.pillow import load_rgb
 from torch_i1.image.reference import ReferenceDecoder
@@ -73,6 +75,14 @@ def run_case(seed, decoders):
     return "equal to Pillow"
 
 
+def compare_filters(seed):
+    rng = np.random.default_rng(seed)
+    pixels = rng.integers(2 ** rng.integers(1, 9), size=rng.integers(1, [9, 200, 5]), dtype=np.uint8)
+    from_c = png_filters.filter_rows(pixels)
+    with mock.patch.object(png_filters, "native", None):
+        assert np.array_equal(from_c, png_filters.filter_rows(pixels)), "the filtered rows are not NumPy's"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seconds", type=float, nargs="?", default=60)
@@ -93,6 +103,7 @@ def main():
     for seed in itertools.count(options.seed):
         try:
             outcomes[run_case(seed, decoders)] += 1
+            compare_filters(seed)
         except Exception as error:
             error.add_note(f"To repeat this case: tests/fuzz/run.sh 0 {seed}")
             raise
