@@ -58,11 +58,8 @@ class Batcher(ThreadedStage[Examples, _Job, Batch | ByRow[Batch, Sample]]):
         per_task = -(-rows // self._count_tasks(0 if transform else decoding.pixels, max(fitting, 1)))
         for first in range(0, rows, per_task):
             job.tasks.append(threads.submit(self._work, job, range(first, min(rows, first + per_task)), threads))
-        # Enough chunks that all threads have work left when the oldest is done. A huge one takes so long that the
-        # pause after it does not count.
-        self.depth = -(-self.thread_count // len(job.tasks)) + (decoding.nbytes < HUGE_BYTES)
-        if self._started == 1:  # The first batch does not wait for the second's bytes to arrive.
-            self.depth = 1
+        self._started += 1
+        self.depth = self._depth_after(job)
         return job
 
     def finish(self, job: _Job) -> Batch | ByRow[Batch, Sample]:
@@ -82,8 +79,14 @@ class Batcher(ThreadedStage[Examples, _Job, Batch | ByRow[Batch, Sample]]):
         """``pixels`` is 0 where the cost is not known. ``most_chunks`` must be enough to keep all threads busy."""
         # The first chunks are spread over all threads, so that no batch waits for many later ones to be read.
         least = -(-self.thread_count // min(1 + self._started // 2, most_chunks))
-        self._started += 1
         return min(max(pixels // _PIXELS_PER_TASK, least), self.thread_count) if pixels else self.thread_count
+
+    def _depth_after(self, job: _Job) -> int:
+        """Enough chunks that all threads have work left when the oldest is done."""
+        if self._started == 1:  # The first batch does not wait for the second's bytes to arrive.
+            return 1
+        # A huge chunk takes so long that the pause after it does not count.
+        return -(-self.thread_count // len(job.tasks)) + (job.decoding.nbytes < HUGE_BYTES)
 
     def _work(self, job: _Job, rows: range, threads: Threads) -> None:
         job.decoding.decode(rows)
