@@ -8,10 +8,11 @@ from contextlib import contextmanager
 @contextmanager
 def collection_paused() -> Iterator[None]:
     """Such work sets off full passes, which find nothing. With torch loaded, each holds the GIL for 0.2 s or more."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():  # Whoever turned it off, be it the user or another thread, turns it on again.
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()

@@ -114,9 +114,8 @@ def viewed_size(data: Encoded, viewing: Viewing, max_pixels: int) -> tuple[int, 
     with open_image(data, max_pixels) as image:
         turn = _turn(image, _info(bytes(data), image), viewing)
         if isinstance(image, TiffImageFile) and ExifTags.Base.Orientation not in image.tag_v2:
-            turn = (
-                pillows_turn(image) if turn is None else turn
-            )  # Pillow's size allows for the tag, but not for XMP that it obeys.
+            # Pillow's size allows for the tag, but not for the XMP that it also obeys.
+            turn = pillows_turn(image) if turn is None else turn
         return image.size if turn in SWAP_SIDES else image.size[::-1]
 
 
@@ -127,9 +126,7 @@ def is_plain_png(data: Encoded) -> bool:
     if not (info := png_info(data)):
         return True
     with silence_warnings(), suppress(Exception):  # ``view`` says what is wrong.
-        return (
-            info.keys().isdisjoint(("tRNS", "acTL")) and stated_turn(info) is None and not _changes_colors(info, mode)
-        )
+        return not info.keys() & {"tRNS", "acTL"} and stated_turn(info) is None and not _changes_colors(info, mode)
     return False
 
 
