@@ -7,6 +7,7 @@ shuffled blocks of pass s // n. Of R readers, reader r takes the serials that le
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from torch_i1.order.permutation import permute
 from torch_i1.order.settings import OrderSettings
 
 _DRAWS_AT_ONCE = 8192
+_PLACES_AT_ONCE = 64
 
 
 class BlockPosition(NamedTuple):
@@ -98,8 +100,16 @@ def block_of(settings: OrderSettings, source: int, table: BlockTable, serial: in
     epoch, place = divmod(serial, len(table))
     if settings.shuffle:
         key = derive_key("blocks", settings.seed, settings.sources[source], epoch)
-        place = int(permute(np.array([place]), len(table), words([key]))[0])
+        place = _shuffled_places(key, len(table), place // _PLACES_AT_ONCE)[place % _PLACES_AT_ONCE]
     return epoch, table[place]
+
+
+@lru_cache(256)
+def _shuffled_places(key: int, blocks: int, page: int) -> list[int]:
+    """NumPy's cost is per call, so a block's neighbours are shuffled with it."""
+    places = np.arange(page * _PLACES_AT_ONCE, min(blocks, (page + 1) * _PLACES_AT_ONCE))
+    shuffled: list[int] = permute(places, blocks, words([key] * len(places))).tolist()
+    return shuffled
 
 
 def interleave(

@@ -23,7 +23,7 @@ from torch_i1.storage import Listing
 from torch_i1.tfrecord.index import Index
 
 # NumPy's cost is per call, so many chunks are looked up together: few at first, as the index may be cold.
-_LOOKUP_RECORDS = (0, 256, 1024)
+_LOOKUP_RECORDS = (0, 256, 1024, 4096)
 _MOST_WALKED_RECORDS = 8192
 
 
