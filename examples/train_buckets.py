@@ -81,6 +81,7 @@ def main():
                     partial = args.checkpoint.with_suffix(".partial")
                     torch.save({**saved, "data": loader.state_dict(), "step": step}, partial)
                     partial.replace(args.checkpoint)
+    del model  # If the model outlives the process group, freeing it can deadlock Gloo.
     dist.destroy_process_group()
 
 

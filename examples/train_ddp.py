@@ -58,6 +58,7 @@ def main():
                     torch.save({**saved, "data": data, "step": step}, partial)
                     partial.replace(args.checkpoint)
                     print(f"step {step}: began with {batch['name'][0]}; loss {loss.item():.3f}")
+    del model  # If the model outlives the process group, freeing it can deadlock Gloo.
     dist.destroy_process_group()
 
 
