@@ -11,9 +11,10 @@ demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py $(if $(SOURCE),"$(SOURCE)")
 
 # Many tests start a process. Where PYTHONDONTWRITEBYTECODE is set, each would compile the package again.
+# Many also wait, so it takes three processes to keep two cores busy.
 test: lint
 	$(BIN)/python -m compileall -q torch_i1
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
