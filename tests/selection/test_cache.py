@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,8 +17,9 @@ import pytest
 from tests.support.data import flip_bit, make_dataset
 from tests.support.selections import parquet, prepared_slots, selection_of, verdicts
 from torch_i1 import ConfigError, SourceError
-from torch_i1.sources.selection import RuleFiles, Table, database, report
+from torch_i1.sources.selection import RuleFiles, Table, database, judging, report
 from torch_i1.sources.selection.cache import cached
+from torch_i1.sources.selection.name_index import hash_column
 
 ROOT = Path(__file__).parents[2]
 SPAWN = multiprocessing.get_context("spawn")
@@ -167,6 +169,26 @@ def test_workers_judge_as_their_parent_does_while_its_threads_are_judging(source
             done.set()
     for each in busy:
         each.result()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_waits_for_a_block_that_is_being_judged(source, rules, monkeypatch):
+    selection, began, ended = selection_of(source, **rules), threading.Event(), threading.Event()
+    verdicts(selection)
+
+    def slow_hash(names):
+        began.set()
+        time.sleep(0.2)
+        ended.set()
+        return hash_column(names)
+
+    monkeypatch.setattr(judging, "hash_column", slow_hash)
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(verdicts, selection)
+        assert began.wait(60)
+        (child := multiprocessing.get_context("fork").Process(target=lambda: sys.exit(not ended.is_set()))).start()
+        child.join()
+    assert child.exitcode == 0
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -22,7 +22,7 @@ class _Connections:
     def __init__(self) -> None:
         self.change = threading.Condition()
         self.shared: DuckDBPyConnection | None = None
-        self.users = 0
+        self.users = self.waiting_forks = 0
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -37,7 +37,12 @@ class _Connections:
 
     def close_and_hold(self) -> None:
         self.change.acquire()
-        self.change.wait_for(lambda: not self.users)
+        self.waiting_forks += 1
+        try:
+            self.change.wait_for(lambda: not self.users)
+        finally:
+            self.waiting_forks -= 1
+            self.change.notify_all()
         if self.shared is not None:
             self.shared.close()
             self.shared = None
@@ -49,6 +54,19 @@ os.register_at_fork(
     after_in_parent=lambda: _connections.change.release(),
     after_in_child=lambda: _Connections.__init__(_connections),
 )
+
+
+@contextmanager
+def between_forks() -> Iterator[None]:
+    """A fork waits for this work, and more of it waits for the fork. It must not be nested.
+
+    Without pandas, older pyarrow tries to import it at each conversion. A child that was forked meanwhile would
+    wait for that import's lock for ever.
+    """
+    with _connections.change:
+        _connections.change.wait_for(lambda: not _connections.waiting_forks)
+    with _connections.in_use():
+        yield
 
 
 @contextmanager

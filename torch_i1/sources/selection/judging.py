@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torch_i1.errors import ConfigError
+from torch_i1.sources.selection import database
 from torch_i1.sources.selection.cache import digest_of
 from torch_i1.sources.selection.condition import Condition
 from torch_i1.sources.selection.exclusions import Exclusions
@@ -81,6 +82,7 @@ class Judge:
         own = self.scope.own_columns(available) if self.scope else []
         return [name for name in dict.fromkeys(["start", "problem", "name", *own]) if name != "key"]
 
+    @database.between_forks()
     def judge(self, records: "pa.Table", fingerprint: str, shard_number: int) -> Verdicts:
         sound = np.flatnonzero(records["problem"].is_null().to_numpy())
         codes = np.zeros(len(sound), np.uint8)
