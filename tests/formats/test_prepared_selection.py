@@ -17,7 +17,8 @@ def stored(kind):
 def test_a_table_of_version_1_opens():
     _, rows = NameIndex(stored("names")).find(hash_names(["2", "0", "30"]))
     assert rows.tolist() == [2, 0, -1]
-    assert StoredColumn(stored("captions"), "cells", "bytes").strings(rows) == [b"of 2\xff", b"of 0\xffb", b""]
+    cells = StoredColumn(stored("captions"), "cells", "bytes").slices(rows)
+    assert list(cells) == [b"of 2\xff", b"of 0\xffb", b""]
     scores = StoredColumn(result := stored("column"), "cells", result.facts["kind"])
     assert scores.arrow(rows).to_pylist() == [2, 0, None]
 

@@ -49,7 +49,7 @@ def test_a_prepared_selection_opens_without_duckdb_pyarrow_or_the_catalog(source
     script = (
         "import pickle, sys; from torch_i1.sources.selection import report; s = pickle.load(sys.stdin.buffer);"
         "s.digests, s.kept_columns, report([s]);"
-        "print(s.prepare().selected, s.joined(['3']).captions, {'duckdb', 'pyarrow'} & sys.modules.keys())"
+        "print(s.prepare().selected, list(s.joined(['3']).captions), {'duckdb', 'pyarrow'} & sys.modules.keys())"
     )
     run = subprocess.run([sys.executable, "-c", script], input=pickle.dumps(selection), capture_output=True, cwd=ROOT)
     assert run.stdout == b"3 [['of 3']] set()\n", run.stderr
@@ -80,10 +80,10 @@ def test_damage_deep_in_a_large_file_is_mended_once_when_that_page_is_read(sourc
     flip_bit(next(tmp_path.glob("cache/selection/captions-*/cells.values")), 20 * 5000 + 4999)
     ranks, made = [selection_of(source, join=table) for _ in range(2)], set()
     for rank in ranks:
-        assert rank.joined(["3"]).captions == [["00003" * 1000]]
+        assert list(rank.joined(["3"]).captions) == [["00003" * 1000]]
     assert "is damaged" not in caplog.text
     for rank in ranks:
-        assert rank.joined(["20"]).captions == [["00020" * 1000]]
+        assert list(rank.joined(["20"]).captions) == [["00020" * 1000]]
         made.add(next(tmp_path.glob("cache/selection/captions-*/cells.values")).stat().st_ino)
     assert "is damaged" in caplog.text
     assert len(made) == 1
@@ -98,7 +98,7 @@ def test_a_run_keeps_the_version_of_its_files_and_the_next_sees_the_edit(source,
         assert (each.digests, prepared_slots(each)) == (digests, [26, 28, 29])
     assert prepared_slots(selection_of(source, files=RuleFiles(selection.options), **rules)) == [26, 27, 29]
     shutil.rmtree(tmp_path / "cache")
-    assert selection.joined(["3"]).captions == [["of 3"]]
+    assert list(selection.joined(["3"]).captions) == [["of 3"]]
     with pytest.raises(SourceError, match=r"x\.txt has changed since this dataset first used it"):
         pickle.loads(pickle.dumps(selection)).prepare()
 

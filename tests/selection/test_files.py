@@ -233,7 +233,7 @@ def check_remote(source, root, pattern, **options):
     table = Table(f"{root}/pexels{pattern}", on="key", captions="caption1", missing="drop")
     selection = selection_of(source, join=table, exclude=f"{root}/x.txt", **options)
     assert selection.prepare().removed == {"exclude": 1, "join": 28}
-    assert selection.joined(["1", "0"]).captions == [["of 1"], ["of 0"]]
+    assert list(selection.joined(["1", "0"]).captions) == [["of 1"], ["of 0"]]
 
 
 def test_a_table_on_the_hub_is_read_once_and_only_in_the_columns_that_are_used(source, remote):

@@ -89,6 +89,18 @@ def compare_once(rng):
     return True
 
 
+def split_once(rng):
+    """Checks the texts that are found in a few cells. Their lengths lie about the edges of a varint's sizes."""
+    sizes = [0, 0, 1, 2, 127, 128, 129, 16_383, 16_384]
+    records = [
+        [rng.randbytes(rng.choice(sizes)).replace(b"\xff", b"a") for _ in range(rng.randint(0, 4))]
+        for _ in range(rng.randint(0, 3))
+    ]
+    lists = chunks.split_cells(Slices.of([b"\xff".join(texts) for texts in records]), b"\xff")
+    assert list(lists) == [[text.decode(errors="replace") for text in texts if text] for texts in records]
+    return isinstance(lists, chunks.TextLists)
+
+
 def choose_once(rng):
     """Whether the extension chose a caption for each of a few records."""
     pieces = [*(text.encode() for text in ("a", "b", "é", "☕", "🐈", "nine long")), rng.choice(BROKEN_TEXTS)]

@@ -5,7 +5,16 @@ import random
 import pytest
 
 from tests.support.data import make_dataset, rows
-from tests.support.examples import BROKEN_TEXTS, SCHEMAS, choose_once, comparable, compare_once, joined, regular_payload
+from tests.support.examples import (
+    BROKEN_TEXTS,
+    SCHEMAS,
+    choose_once,
+    comparable,
+    compare_once,
+    joined,
+    regular_payload,
+    split_once,
+)
 from tests.support.jobs import loader_for
 from torch_i1.base.packed import Slices
 from torch_i1.engine.chunks import Spans
@@ -79,3 +88,10 @@ def test_records_that_a_user_keeps_never_change_and_images_reach_users_as_bytes(
     assert all(view == copy for view, copy in kept)
     records.reset()
     assert {type(image) for chunk in ExampleDecoder(records) for image in chunk["image"]} == {bytes}
+
+
+@pytest.mark.parametrize("in_c", [True, False])
+def test_cells_are_split_into_their_texts(in_c, monkeypatch):
+    if not in_c:
+        monkeypatch.setattr(chunks, "native", None)
+    assert {split_once(random.Random(seed)) for seed in range(300)} == {in_c}

@@ -24,7 +24,7 @@ _CRC32C = find_addresses("crc32_iscsi")
 
 
 class TextLists(Packed[list[str]]):
-    """Each record's captions, still in its payload."""
+    """Each record's captions, still as a payload holds them."""
 
     def __init__(self, lists: Slices) -> None:
         self._lists = lists
@@ -40,6 +40,14 @@ class TextLists(Packed[list[str]]):
         buffers, (shortest_first, among) = self._lists.buffers, policy
         chosen = native.choose_texts(buffers, self._lists.bounds, shortest_first, among or 0, draws)
         return None if chosen is None else native.decode_texts(buffers, chosen)
+
+
+def split_cells(cells: Slices, separator: bytes) -> Sequence[list[str]]:
+    """Each cell's texts between separators of one byte, without the empty ones."""
+    if not native:
+        return [[text.decode(errors="replace") for text in bytes(cell).split(separator) if text] for cell in cells]
+    lists, bounds = native.split_cells(cells.buffers, cells.bounds, separator)
+    return TextLists(Slices((lists,), bounds))
 
 
 def copied_together(payloads: Sequence[Buffer], allocate: Callable[[int], memoryview]) -> Slices:

@@ -42,5 +42,8 @@ def choose_texts(
 ) -> bytes | None:
     """One value of each BytesList, as a ``Policy`` picks it with a native 64-bit word."""
 
+def split_cells(buffers: tuple[Buffer, ...], bounds: bytes | None, separator: bytes, /) -> tuple[bytes, bytes]:
+    """A new buffer, and the bounds in it of a BytesList for each cell: its texts between separators, if not empty."""
+
 def decode_texts(buffers: tuple[Buffer, ...], bounds: bytes | None, /) -> list[str]: ...
 def decode_lists(buffers: tuple[Buffer, ...], bounds: bytes | None, /) -> list[list[str]]: ...

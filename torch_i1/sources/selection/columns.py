@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from torch_i1.base.packed import Slices
 from torch_i1.sources.selection.cache import Draft, Result
 from torch_i1.sources.selection.mapped import Integers, spread
 
@@ -116,16 +117,15 @@ class StoredColumn:
         """With zero for NULL."""
         return self._take("values", self.kind, rows)
 
-    def strings(self, rows: Integers) -> list[bytes]:
-        """With no bytes for NULL."""
+    def slices(self, rows: Integers) -> Slices:
+        """Each cell's place in the mapped file, with no bytes for NULL."""
         starts, stops = self._ranges(rows)
         values = self.result.files[f"{self._prefix}.values"]
         values.check(starts, stops)
-        data = values.data
-        return [data[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
+        return Slices((memoryview(values.data),), np.array((starts, stops), np.int64).T.tobytes())
 
     def texts(self, rows: Integers) -> list[str]:
-        return [each.decode(errors="replace") for each in self.strings(rows)]
+        return [str(each, errors="replace") for each in self.slices(rows)]
 
     def arrow(self, rows: Integers) -> "pa.Array":
         import pyarrow as pa

@@ -12,12 +12,13 @@ from torch_i1.sources.selection.columns import TIME
 from torch_i1.sources.selection.mapped import Integers
 from torch_i1.sources.selection.name_index import hash_names
 from torch_i1.sources.selection.stored_table import CAPTION_SEPARATOR, StoredTable
+from torch_i1.tfrecord.chunks import split_cells
 
 KeptType: TypeAlias = np.dtype[Any] | type[str]
 
 
 class JoinedRows(NamedTuple):
-    captions: list[list[str] | None] | None
+    captions: Sequence[list[str] | None] | None
     """Each record's captions, or None where it has no row and keeps its own. None if no table has captions."""
     columns: dict[str, NDArray[Any] | list[str]]
     """The ``keep`` columns. A missing number is NaN, and missing text is empty."""
@@ -35,7 +36,7 @@ class Joiner:
         self.types = {column.name: column.type for _, kept, _ in self._parts for column in kept}
 
     def join(self, names: Sequence[str]) -> JoinedRows:
-        captions: list[list[str] | None] | None = None
+        captions: Sequence[list[str] | None] | None = None
         columns: dict[str, NDArray[Any] | list[str]] = {}
         hashes = hash_names(names if self._parts else ())
         for index, kept, stored in self._parts:
@@ -43,10 +44,9 @@ class Joiner:
             columns |= {column.name: column.read(rows) for column in kept}
             if stored is None:
                 continue
-            more = [
-                None if row < 0 else [each.decode(errors="replace") for each in cell.split(CAPTION_SEPARATOR) if each]
-                for row, cell in zip(rows.tolist(), stored.strings(rows), strict=True)
-            ]
+            more: Sequence[list[str] | None] = split_cells(stored.slices(rows), CAPTION_SEPARATOR)
+            if -1 in (numbers := rows.tolist()):
+                more = [None if row < 0 else texts for row, texts in zip(numbers, more, strict=True)]
             captions = more if captions is None else list(map(_together, captions, more))
         return JoinedRows(captions, columns)
 

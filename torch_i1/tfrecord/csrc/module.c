@@ -273,6 +273,27 @@ static PyObject *py_choose_texts(PyObject *Py_UNUSED(module), PyObject *args) {
     return finish_narrowing(&lists, done);
 }
 
+/* It keeps the GIL, so the cells are the same when they are measured and when they are written. */
+static PyObject *py_split_cells(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *buffers, *bounds;
+    char separator;
+    Slices cells;
+    if (!PyArg_ParseTuple(args, "OOc", &buffers, &bounds, &separator) || !view_slices(buffers, bounds, &cells))
+        return NULL;
+    size_t size = 0;
+    for (Py_ssize_t row = 0; row < cells.count; row++) size += write_list(cells.rows[row], (uint8_t)separator, NULL);
+    PyObject *lists = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);
+    PyObject *table = lists ? PyBytes_FromStringAndSize(NULL, cells.count * (Py_ssize_t)sizeof(Bound)) : NULL;
+    Bound bound = {0, 0};
+    for (Py_ssize_t row = 0; table && row < cells.count; row++, bound.start = bound.stop) {
+        uint8_t *out = (uint8_t *)PyBytes_AsString(lists) + bound.start;
+        bound.stop += (int64_t)write_list(cells.rows[row], (uint8_t)separator, out);
+        memcpy(PyBytes_AsString(table) + row * sizeof bound, &bound, sizeof bound);
+    }
+    release_slices(&cells);
+    return Py_BuildValue("NN", lists, table);
+}
+
 static PyObject *decode_text(Bytes value) {
     return PyUnicode_DecodeUTF8((const char *)value.start, (Py_ssize_t)size_of(value), "replace");
 }
@@ -334,6 +355,7 @@ static PyMethodDef functions[] = {
     {"copy_end_to_end", py_copy_end_to_end, METH_VARARGS, NULL},
     {"copy_values", py_copy_values, METH_VARARGS, NULL},
     {"choose_texts", py_choose_texts, METH_VARARGS, NULL},
+    {"split_cells", py_split_cells, METH_VARARGS, NULL},
     {"decode_texts", py_decode_texts, METH_VARARGS, NULL},
     {"decode_lists", py_decode_lists, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

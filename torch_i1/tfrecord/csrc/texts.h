@@ -1,4 +1,4 @@
-/* Picks one text of a BytesList, so that the others need never become Python strings. */
+/* Texts as BytesLists, and picking one, so that the others need never become Python strings. */
 #pragma once
 
 #include "bytes.h"
@@ -7,3 +7,7 @@
  * characters; 0 is all of them. An empty list gives an empty text. False if lengths matter and a text is not
  * UTF-8, or there are unusually many. */
 bool choose_text(Bytes list, bool shortest_first, uint64_t among, uint64_t draw, Bytes *chosen);
+
+/* Writes the texts between a cell's separators as a BytesList, without the empty ones. Returns its size, which is
+ * all that it does if `out` is NULL. */
+size_t write_list(Bytes cell, uint8_t separator, uint8_t *out);
