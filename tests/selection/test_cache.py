@@ -35,7 +35,7 @@ def rules(tmp_path):
 
 def outcome(selection):
     captions, columns = selection.joined(["26"])
-    return prepared_slots(selection), captions, columns["score"].tolist(), report([selection])[1]
+    return prepared_slots(selection), list(captions), columns["score"].tolist(), report([selection])[1]
 
 
 def expected(rules):
