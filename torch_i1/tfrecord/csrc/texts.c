@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "example.h"
+#include "protobuf_output.h"
 
 enum { MAX_RANKED = 64 };
 
@@ -64,19 +65,12 @@ bool choose_text(Bytes list, bool shortest_first, uint64_t among, uint64_t draw,
 }
 
 size_t write_list(Bytes cell, uint8_t separator, uint8_t *out) {
-    size_t size = 0;
+    Output list = {out, 0};
     while (size_of(cell)) {
         const uint8_t *end = memchr(cell.start, separator, size_of(cell));
         const size_t length = end ? (size_t)(end - cell.start) : size_of(cell);
-        uint8_t head[11] = {0x0A}; /* The tag of field 1, and then the length as a varint. */
-        size_t head_size = 1;
-        for (size_t rest = length; rest; rest >>= 7) head[head_size++] = (rest & 0x7F) | (rest > 0x7F ? 0x80 : 0);
-        if (length && out) {
-            memcpy(out + size, head, head_size);
-            memcpy(out + size + head_size, cell.start, length);
-        }
-        size += length ? head_size + length : 0;
+        if (length) put_field(&list, FIELD_1, cell.start, length);
         cell.start += length + (end != NULL);
     }
-    return size;
+    return list.size;
 }

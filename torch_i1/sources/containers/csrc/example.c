@@ -5,32 +5,7 @@
 #include <string.h>
 
 #include "bytes.h"
-
-/* The tags of length-delimited fields. A Feature's fields 1 to 3 are its bytes, floats and integers. */
-enum { FIELD_1 = 0x0A, FIELD_2 = 0x12, FIELD_3 = 0x1A };
-
-/* A message starts with its length, so everything is written twice: first to nowhere, which measures it. */
-typedef struct {
-    uint8_t *start; /* NULL while measuring. */
-    size_t size;
-} Output;
-
-static void put(Output *out, const void *data, size_t size) {
-    if (out->start) memcpy(out->start + out->size, data, size);
-    out->size += size;
-}
-
-static void put_varint(Output *out, uint64_t value) {
-    do {
-        const uint8_t byte = (value & 0x7F) | (value > 0x7F ? 0x80 : 0);
-        put(out, &byte, 1);
-    } while (value >>= 7);
-}
-
-static void put_head(Output *out, uint8_t tag, size_t length) {
-    put(out, &tag, 1);
-    put_varint(out, length);
-}
+#include "protobuf_output.h"
 
 /* The size of a field with its head. */
 static size_t field_size(size_t length) {
@@ -46,12 +21,12 @@ static bool put_string(Output *out, PyObject *value) {
     if (PyUnicode_CheckExact(value)) data = PyUnicode_AsUTF8AndSize(value, &size);
     else if (PyBytes_CheckExact(value) && PyBytes_AsStringAndSize(value, &bytes, &size) == 0) data = bytes;
     if (!data) return false;
-    put_head(out, FIELD_1, (size_t)size);
-    put(out, data, (size_t)size);
+    put_field(out, FIELD_1, data, (size_t)size);
     return true;
 }
 
-/* Writes the content of a BytesList, FloatList or Int64List. Returns its tag in a Feature, or 0 to decline. */
+/* Writes the content of a BytesList, FloatList or Int64List, which are a Feature's fields 1 to 3. Returns that tag,
+ * or 0 to decline. */
 static uint8_t put_list(Output *out, PyObject *value) {
     if (PyFloat_CheckExact(value)) {
         const double wide = PyFloat_AsDouble(value);
@@ -60,8 +35,7 @@ static uint8_t put_list(Output *out, PyObject *value) {
         uint32_t bits;
         memcpy(&bits, &narrow, sizeof bits);
         const uint8_t little_endian[] = {bits, bits >> 8, bits >> 16, bits >> 24};
-        put_head(out, FIELD_1, sizeof little_endian);
-        put(out, little_endian, sizeof little_endian);
+        put_field(out, FIELD_1, little_endian, sizeof little_endian);
         return FIELD_2;
     }
     if (PyLong_CheckExact(value) || PyBool_Check(value)) {
