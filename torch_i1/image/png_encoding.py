@@ -48,6 +48,8 @@ _QUICK_WAYS: tuple[_Deflater, ...] = (
     partial(_without_search, zlib.Z_RLE),
     _with_search,
 )
+# Half as quick as those, and still three times as quick as Pillow's.
+_LAST_WAY: _Deflater = partial(deflate.zlib_compress, compresslevel=7)
 
 
 def encode_png(image: Image.Image) -> bytes:
@@ -69,13 +71,17 @@ def _quickest_way(pixels: NDArray[np.uint8]) -> _Deflater | None:
     tops = ((2 * strip + 1) * height // (2 * _STRIPS) - rows // 2 for strip in range(_STRIPS))
     sample = np.concatenate([pixels[top : top + rows] for top in tops])
     usual, filtered = len(_saved_by_pillow(Image.fromarray(sample))), filter_rows(sample).ravel().data
+
+    def growth_of(way: _Deflater) -> float:
+        return len(_file(sample.shape, way(filtered))) / usual
+
     best, least = None, _MOST_GROWTH
     for way in _QUICK_WAYS:
-        if (growth := len(_file(sample.shape, way(filtered))) / usual) <= _SAFE_GROWTH:
+        if (growth := growth_of(way)) <= _SAFE_GROWTH:
             return way
         if growth < least:
             best, least = way, growth
-    return best
+    return best or (_LAST_WAY if growth_of(_LAST_WAY) <= _SAFE_GROWTH else None)
 
 
 def _file(shape: tuple[int, ...], stream: bytes | bytearray) -> bytes:
