@@ -9,6 +9,7 @@ import numpy as np
 from tests.support.examples import comparable
 from torch_i1.sources.containers import native, tars
 from torch_i1.sources.containers.parts import features_of
+from torch_i1.sources.containers.usual_samples import usual_payloads
 from torch_i1.storage import Shard
 from torch_i1.tfrecord.example import parse_example, serialize_example
 
@@ -65,14 +66,17 @@ def compare_tars(rng):
         return np.frombuffer(content[start:stop], np.uint8).copy().data
 
     def outcomes():
-        scanner = tars.TarScanner(Shard("a.tar", "a.tar", len(content), "", container="tar"), read, limit)
+        scanner = tars.TarScanner(shard, read, limit)
         records = scanner.block(0, len(content)).records
         return records, [scanner.unpack(found.start, read(found.start, found.stop)) for found in records]
 
-    limit = rng.choice([10**6, 5000])
+    shard, limit = Shard("a.tar", "a.tar", len(content), "", container="tar"), rng.choice([10**6, 5000])
     quick = outcomes()
     with mock.patch.object(tars, "native", None):
         assert quick == outcomes()
+    records = [read(found.start, found.stop) for found in quick[0]]
+    for payload, found in zip(usual_payloads([shard] * len(records), records, limit), quick[1], strict=True):
+        assert payload in (None, found.payload)
     return isinstance(native.split_sample(read(0, len(content)), False), tuple)
 
 

@@ -9,6 +9,7 @@ from torch_i1.engine.chunks import BadRecord, ByRow, Examples, Frames, Record, R
 from torch_i1.engine.collation import Sample, sample_at
 from torch_i1.engine.stages.join import Join
 from torch_i1.errors import SchemaError
+from torch_i1.sources.containers.usual_samples import usual_payloads
 from torch_i1.sources.scanner import scanner_for
 from torch_i1.storage import Shard
 from torch_i1.tfrecord.chunks import read_columns, sound_payloads
@@ -22,8 +23,13 @@ def check_frames(
     """Checks both checksums of each TFRecord, and unpacks the records of other containers."""
     if (payloads := sound_payloads(frames.data)) is not None:
         return Records(frames.spans, payloads)
+    usual = usual_payloads(frames.spans.fields["shard"], frames.data, max_record_bytes)
+    if len(taken := list(filter(None, usual))) == len(usual):
+        return Records(frames.spans, taken)
 
-    def check(span: Span, data: Buffer) -> Record | BadRecord:
+    def check(span: Span, data: Buffer, payload: bytes | None) -> Record | BadRecord:
+        if payload:
+            return Record(span, payload)
         read = partial(read_again, span.shard)
         scanner = scanner_for(span.shard, read, max_record_bytes)
         if problem := span.problem or describe_oversize(span.stop - span.start, max_record_bytes):
@@ -33,7 +39,7 @@ def check_frames(
             found = scanner.unpack(span.start, read(span.start, span.stop))
         return BadRecord.corrupt(span, found.problem) if found.problem else Record(span, found.payload)
 
-    rows = list(map(check, frames.spans, frames.data))
+    rows = list(map(check, frames.spans, frames.data, usual))
     if len(sound := [row.payload for row in rows if isinstance(row, Record)]) == len(rows):
         return Records(frames.spans, sound)
     return ByRow(rows, Records.of, lambda filler: filler.rows()[0])

@@ -25,6 +25,7 @@ from torch_i1.sources.containers.tar_samples import (
     keyed_runs,
     layout_of,
 )
+from torch_i1.sources.containers.usual_samples import USUAL_CHOICES, usual_payload
 from torch_i1.storage import Shard
 from torch_i1.tfrecord.index import Index
 from torch_i1.tfrecord.shard_bytes import ShardBytes, Stream, Window, decompress
@@ -32,7 +33,6 @@ from torch_i1.tfrecord.splitting import overhang_bytes
 
 try:
     import torch_i1.sources.containers.native as native
-    from torch_i1.sources.containers.usual_samples import usual_payload
 except ImportError:
     native = None  # type: ignore[assignment]
 
@@ -198,7 +198,7 @@ class TarScanner:
         length, key, rests, contents = split
         if length > self.max_record_bytes:
             return None
-        if payload := usual_payload(key, rests, contents, self.shard):
+        if self.shard.choices == USUAL_CHOICES and (payload := usual_payload(key, rests, contents, self.shard.path)):
             return Found(start, start + length, payload, None)
         files = dict(zip(rests, contents, strict=True))
         # A suffix that comes again begins another sample.
