@@ -7,6 +7,7 @@ from setuptools import Extension, setup
 # Fused multiply-adds would round the resize weights differently from one processor to the next.
 # Python's own -fwrapv would slow the portable loops.
 FLAGS = ["-std=gnu11", "-O3", "-g0", "-ffp-contract=off", "-fno-wrapv", "-fvisibility=hidden"]
+PACKAGES = ["image", "storage", "tfrecord", "sources/containers", "sources/selection"]
 
 
 def extension_in(package: str) -> Extension:
@@ -25,6 +26,6 @@ def extension_in(package: str) -> Extension:
 
 
 setup(
-    ext_modules=[extension_in(package) for package in ("image", "storage", "tfrecord", "sources/containers")],
+    ext_modules=list(map(extension_in, PACKAGES)),
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

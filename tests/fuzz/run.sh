@@ -12,7 +12,7 @@ cd "$build"
 rm -f torch_i1/*/*.so
 
 # KEPT_BUFFER_BYTES=0 gives each image buffers of its exact size, so that no overrun hides in a larger one.
-for package in image tfrecord sources/containers; do
+for package in image tfrecord sources/containers sources/selection; do
     gcc -shared -fPIC -std=gnu11 -O1 -g -Wall -Wextra -Werror -ffp-contract=off \
         -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
         -DKEPT_BUFFER_BYTES=0 -DPy_LIMITED_API=0x030B0000 -DPY_SSIZE_T_CLEAN \
@@ -21,7 +21,7 @@ for package in image tfrecord sources/containers; do
 done
 
 # Python frees little at exit, so leak reports would be noise.
-for target in decoder inflater records containers; do
+for target in decoder inflater records containers selection; do
     LD_PRELOAD=$(gcc -print-file-name=libasan.so) PYTHONMALLOC=malloc PYTHONPATH=$build:$root \
         ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_malloc_fill_size=1000000 \
         "$PYTHON" -m tests.fuzz.fuzz_$target "$@"

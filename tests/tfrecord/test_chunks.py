@@ -95,3 +95,22 @@ def test_cells_are_split_into_their_texts(in_c, monkeypatch):
     if not in_c:
         monkeypatch.setattr(chunks, "native", None)
     assert {split_once(random.Random(seed)) for seed in range(300)} == {in_c}
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_rows_of_captions_are_replaced_as_in_plain_lists(seed):
+    rng = random.Random(seed)
+
+    def packed(lists):
+        return chunks.split_cells(Slices.of([";".join(texts).encode() for texts in lists]), b";")
+
+    expected = [[f"own {row}", "é"][: rng.randint(0, 2)] for row in range(9)]
+    lists, is_packed = packed(expected), True
+    for turn in range(3):
+        chosen = sorted(rng.sample(range(9), rng.choice([1, 4, 9])))
+        others = [None if rng.random() < 0.05 else [f"{turn} of {row}"] * rng.randint(0, 2) for row in chosen]
+        lists = chunks.with_rows(lists, chosen, others if None in others else packed(others))
+        is_packed = None not in others and (is_packed or len(chosen) == 9)
+        for row, texts in zip(chosen, others, strict=True):
+            expected[row] = expected[row] if texts is None else texts
+        assert (list(lists), isinstance(lists, chunks.TextLists)) == (expected, is_packed)

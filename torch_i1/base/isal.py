@@ -15,3 +15,7 @@ def find_addresses(*symbols: str) -> tuple[int, ...] | None:
         return tuple(ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in symbols)
     except (OSError, AttributeError):
         return None
+
+
+CRC32C = (find_addresses("crc32_iscsi") or (0,))[0]
+"""The address that csrc/crc32c.h takes, or 0."""

@@ -3,7 +3,7 @@
 import struct
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from itertools import chain, cycle, pairwise
+from itertools import chain, cycle, islice, pairwise
 from typing import Any, Self, TypeAlias, TypeVar
 
 Buffer: TypeAlias = bytes | bytearray | memoryview
@@ -54,6 +54,15 @@ class Slices(Packed[memoryview]):
         start, stop, _ = index.indices(len(self))
         buffers = self.buffers if len(self.buffers) == 1 else self.buffers[index]
         return Slices(buffers, self.bounds[start * _BOUND.size : stop * _BOUND.size])
+
+    def with_rows(self, rows: Sequence[int], others: "Slices") -> "Slices":
+        """These ranges, with the others in the place of some. Both must have bounds."""
+        assert self.bounds is not None and others.bounds is not None
+        buffers, bounds = list(islice(cycle(self.buffers), len(self))), bytearray(self.bounds)
+        for row, buffer, bound in zip(rows, cycle(others.buffers), _BOUND.iter_unpack(others.bounds)):
+            buffers[row] = buffer
+            _BOUND.pack_into(bounds, row * _BOUND.size, *bound)
+        return Slices(tuple(buffers), bytes(bounds))
 
     def unpack(self) -> list[memoryview]:
         views = [memoryview(buffer) for buffer in self.buffers]

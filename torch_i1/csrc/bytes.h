@@ -9,3 +9,7 @@ typedef struct {
 } Bytes;
 
 static inline size_t size_of(Bytes bytes) { return (size_t)(bytes.end - bytes.start); }
+
+static inline uint32_t read_little_u32(const uint8_t *at) {
+    return at[0] | at[1] << 8 | at[2] << 16 | (uint32_t)at[3] << 24;
+}

@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
-from torch_i1.base.isal import find_addresses
+from torch_i1.base.isal import CRC32C
 from torch_i1.base.packed import Packed, Slices
 from torch_i1.tfrecord.framing import Buffer
 from torch_i1.tfrecord.kept import read_kept
@@ -20,26 +20,37 @@ try:
 except ImportError:
     native = None  # type: ignore[assignment]
 
-_CRC32C = find_addresses("crc32_iscsi")
-
 
 class TextLists(Packed[list[str]]):
     """Each record's captions, still as a payload holds them."""
 
-    def __init__(self, lists: Slices) -> None:
-        self._lists = lists
+    def __init__(self, slices: Slices) -> None:
+        self.slices = slices
 
     def __len__(self) -> int:
-        return len(self._lists)
+        return len(self.slices)
 
     def unpack(self) -> list[list[str]]:
-        return native.decode_lists(self._lists.buffers, self._lists.bounds)
+        return native.decode_lists(self.slices.buffers, self.slices.bounds)
 
     def choose(self, policy: tuple[bool, int | None], draws: bytes) -> list[str] | None:
         """``Policy.choose`` for each record, with a 64-bit word each. It decodes no other caption."""
-        buffers, (shortest_first, among) = self._lists.buffers, policy
-        chosen = native.choose_texts(buffers, self._lists.bounds, shortest_first, among or 0, draws)
+        buffers, (shortest_first, among) = self.slices.buffers, policy
+        chosen = native.choose_texts(buffers, self.slices.bounds, shortest_first, among or 0, draws)
         return None if chosen is None else native.decode_texts(buffers, chosen)
+
+
+def with_rows(
+    lists: Sequence[list[str]], rows: Sequence[int], others: Sequence[list[str] | None]
+) -> Sequence[list[str]]:
+    """Lists of texts, with the others in the place of some, except for None. What is packed stays so if it can."""
+    if isinstance(others, TextLists):
+        if len(rows) == len(lists):
+            return others
+        if isinstance(lists, TextLists):
+            return TextLists(lists.slices.with_rows(rows, others.slices))
+    replaced = {row: texts for row, texts in zip(rows, others, strict=True) if texts is not None}
+    return [replaced[row] if row in replaced else lists[row] for row in range(len(lists))]
 
 
 def split_cells(cells: Slices, separator: bytes) -> Sequence[list[str]]:
@@ -63,10 +74,10 @@ def copied_together(payloads: Sequence[Buffer], allocate: Callable[[int], memory
 
 def sound_payloads(records: Sequence[Buffer]) -> Slices | None:
     """Checks both checksums of each record, without the GIL."""
-    if not native or not _CRC32C:
+    if not native or not CRC32C:
         return None
     frames = Slices.of(records)
-    bounds = native.sound_payloads(frames.buffers, frames.bounds, _CRC32C[0])
+    bounds = native.sound_payloads(frames.buffers, frames.bounds, CRC32C)
     return None if bounds is None else Slices(frames.buffers, bounds)
 
 
@@ -75,9 +86,9 @@ def sound_edges(data: memoryview, reach: int, max_record_bytes: int) -> Sequence
 
     That is one which is damaged, too long or not wholly there, or which starts at ``reach`` or later.
     """
-    if not native or not _CRC32C:
+    if not native or not CRC32C:
         return (0,)
-    edges = native.sound_edges(data, min(reach, len(data)), min(max_record_bytes, len(data)), _CRC32C[0])
+    edges = native.sound_edges(data, min(reach, len(data)), min(max_record_bytes, len(data)), CRC32C)
     return memoryview(edges).cast("I")
 
 

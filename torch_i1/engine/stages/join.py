@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_i1.base.packed import Packed
 from torch_i1.engine.chunks import Examples, put, rows_by
 from torch_i1.errors import ConfigError
 from torch_i1.sources.source_set import ListedSource
+from torch_i1.tfrecord.chunks import with_rows
 
 
 class Join:
@@ -23,24 +23,20 @@ class Join:
 
     def __call__(self, examples: Examples) -> Examples:
         names, count = examples.columns["name"], len(examples.spans)
-        own, captions = examples.columns["caption"], list[Any]([None] * count)
+        captions = examples.columns["caption"]
         kept: dict[str, Any] = {name: _blank(kind, count) for name, kind in self._kinds.items()}
         for source, rows in rows_by(range(len(self._parts)), examples.spans).items():
             if self._parts[source].rules.join:
                 joined = self._parts[source].selection.joined([names[row] for row in rows])
-                if isinstance(joined.captions, Packed) and len(rows) == count:
-                    own = joined.captions  # Kept whole, so that only the captions that are chosen get decoded.
-                elif joined.captions:
-                    put(captions, rows, joined.captions)
+                if joined.captions:
+                    captions = with_rows(captions, rows, joined.captions)
                 for name, values in joined.columns.items():
                     if isinstance(values, list):
                         put(kept[name], rows, values)
                     else:
                         kept[name][rows] = values
-        if captions.count(None) < count:
-            own = [own[row] if texts is None else texts for row, texts in enumerate(captions)]
         tensors = {name: torch.from_numpy(values) for name, values in kept.items() if not isinstance(values, list)}
-        return Examples(examples.spans, examples.columns | {"caption": own} | kept | tensors)
+        return Examples(examples.spans, examples.columns | {"caption": captions} | kept | tensors)
 
 
 def _common_kind(name: str, kinds: Sequence[Any]) -> Any:

@@ -15,13 +15,19 @@ import numpy as np
 from crc32c import crc32c
 from numpy.typing import DTypeLike, NDArray
 
+from torch_i1.base.isal import CRC32C
+
+try:
+    import torch_i1.sources.selection.native as native
+except ImportError:
+    native = None  # type: ignore[assignment]
+
 Integers: TypeAlias = NDArray[np.int64]
 
 _PAGE = 4096
 _CHECKSUM = np.dtype("<u4")
 _MAGIC = b"i1select"
 _PAGES_REMEMBERED = 1 << 18
-_FEW_PAGES = 512  # Among so few, finding those that repeat costs more than verifying them twice.
 _SLOW_PAGE_SECONDS = 5e-6
 
 
@@ -117,28 +123,39 @@ class Mapped:
 
     def check(self, starts: Integers, stops: Integers) -> None:
         """Verifies these ranges of bytes."""
+        if native and CRC32C:
+            ranges = np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(stops, np.int64)
+            is_sound, wait = native.verify(
+                self._content, self._checksums, self._verified, *ranges, self._is_slow, CRC32C
+            )
+        else:
+            is_sound, wait = self._verify(starts, stops)
+        if not is_sound:
+            self._on_damage(self._is_in_place())
+        if wait is not None:
+            self._is_slow = wait > _SLOW_PAGE_SECONDS
+
+    def _verify(self, starts: Integers, stops: Integers) -> tuple[bool, float | None]:
+        """Whether the pages are sound, and the seconds that each took to come, or None if all were verified before."""
         first = starts // _PAGE
         pages = spread(first, (stops + (_PAGE - 1)) // _PAGE - first)
-        fresh = pages[self._verified[pages % len(self._verified)] != pages + 1]
+        fresh = np.unique(pages[self._verified[pages % len(self._verified)] != pages + 1])
         if not len(fresh):
-            return
-        fresh, content = np.unique(fresh) if len(fresh) > _FEW_PAGES else fresh, self._content
-        self._fetch(places := fresh * _PAGE)
-        if [crc32c(content[start : start + _PAGE]) for start in places.tolist()] != self._checksums[fresh].tolist():
-            self._on_damage(self._is_in_place())
-        self._verified[fresh % len(self._verified)] = fresh + 1
+            return True, None
+        places = fresh * _PAGE
+        if self._is_slow:  # The last pages had to be waited for, so the disk is asked for all of these at once.
+            for place in (places - places % mmap.PAGESIZE).tolist():
+                self.data.madvise(mmap.MADV_WILLNEED, place, _PAGE)
+        began = time.perf_counter()
+        self.unverified(np.uint8).take(places)  # NumPy waits for them without the GIL.
+        wait = (time.perf_counter() - began) / len(places)
+        found = [crc32c(self._content[start : start + _PAGE]) for start in places.tolist()]
+        if is_sound := found == self._checksums[fresh].tolist():
+            self._verified[fresh % len(self._verified)] = fresh + 1
+        return is_sound, wait
 
     def _is_in_place(self) -> bool:
         try:
             return os.path.samestat(self._path.stat(), self._status)
         except OSError:
             return False
-
-    def _fetch(self, places: Integers) -> None:
-        """Brings pages into memory without holding the GIL, and all at once if the last ones had to be waited for."""
-        began = time.perf_counter()
-        if self._is_slow:
-            for place in (places - places % mmap.PAGESIZE).tolist():
-                self.data.madvise(mmap.MADV_WILLNEED, place, _PAGE)
-        self.unverified(np.uint8).take(places)
-        self._is_slow = time.perf_counter() - began > len(places) * _SLOW_PAGE_SECONDS

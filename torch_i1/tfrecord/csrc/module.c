@@ -2,6 +2,7 @@
 #include <Python.h>
 #include <limits.h>
 
+#include "crc32c.h"
 #include "example.h"
 #include "kept.h"
 #include "slices.h"
@@ -11,22 +12,15 @@ enum { HEADER_BYTES = 12, FOOTER_BYTES = 4, FRAME_BYTES = HEADER_BYTES + FOOTER_
 /* Fewer bytes than this are checked in microseconds, and getting the GIL back can take milliseconds. */
 enum { RELEASE_GIL_FROM_BYTES = 1 << 17 };
 
-/* ISA-L's crc32_iscsi. */
-typedef uint32_t (*Crc32c)(const uint8_t *data, int size, uint32_t initial);
-
-static uint32_t read_u32(const uint8_t *at) {
-    return at[0] | at[1] << 8 | at[2] << 16 | (uint32_t)at[3] << 24;
-}
-
 static bool checksum_follows(Crc32c crc32c, const uint8_t *data, int size) {
-    const uint32_t crc = ~crc32c(data, size, 0xFFFFFFFF);
-    return (crc >> 15 | crc << 17) + 0xA282EAD8 == read_u32(data + size);
+    const uint32_t crc = checksum_of(crc32c, data, size);
+    return (crc >> 15 | crc << 17) + 0xA282EAD8 == read_little_u32(data + size);
 }
 
 static bool narrow_to_payload(Crc32c crc32c, Bytes *record) {
     const uint8_t *data = record->start;
     const int64_t length = (int64_t)size_of(*record) - FRAME_BYTES;
-    if (length < 0 || length > INT_MAX || read_u32(data) != length || read_u32(data + 4)) return false;
+    if (length < 0 || length > INT_MAX || read_little_u32(data) != length || read_little_u32(data + 4)) return false;
     *record = (Bytes){data + HEADER_BYTES, record->end - FOOTER_BYTES};
     return checksum_follows(crc32c, data, 8) && checksum_follows(crc32c, record->start, (int)length);
 }
@@ -59,7 +53,7 @@ static size_t find_edges(Crc32c crc32c, const uint8_t *data, int64_t size, int64
         edges[count++] = (uint32_t)at;
         const int64_t room = size - (int64_t)at - FRAME_BYTES; /* For the payload. */
         if ((int64_t)at >= reach || room < 0) return count;
-        const int64_t length = read_u32(data + at);
+        const int64_t length = read_little_u32(data + at);
         if (length > room || length > longest) return count;
         Bytes record = {data + at, data + at + length + FRAME_BYTES};
         if (!narrow_to_payload(crc32c, &record)) return count;
