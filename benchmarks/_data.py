@@ -22,8 +22,8 @@ Format = Literal["PNG", "JPEG", "packed"]
 """The last is PNG as ``pack`` writes it."""
 
 CACHE = Path(__file__).parents[1] / "build" / "benchmarks"
-# Raise it when the records change, so that older folders are not found.
-_VERSION = 1
+# Raise one when its records change, so that older folders are not found.
+_VERSIONS = {"PNG": 1, "JPEG": 1, "packed": 2}
 _SAVE_OPTIONS = {"PNG": {}, "JPEG": {"quality": 90}}
 _SUBJECTS = ("A tabby cat", "An astronaut", "A cup of café au lait", "A white rocket", "A field of galaxies")
 _PLACES = ("fills the frame", "stands left of the centre", "is seen from above", "is partly cut off by the edge")
@@ -36,7 +36,7 @@ def photo_shards(count: int, size: int, format: Format = "PNG", *, shards: int =
     They are square unless a ``width`` is given. A record's ``image_name`` is its number, in seven digits.
     """
     shards, shape = min(shards, count), (size, width or size)
-    folder = CACHE / f"{format.lower()}-{f'{width}x' if width else ''}{size}px-{count}-in-{shards}-v{_VERSION}"
+    folder = CACHE / f"{format.lower()}-{f'{width}x' if width else ''}{size}px-{count}-in-{shards}-v{_VERSIONS[format]}"
     if (folder / METADATA_NAME).exists():  # It is written last.
         return folder
     paths = [folder / shard_name(number, shards) for number in range(shards)]

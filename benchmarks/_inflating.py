@@ -29,7 +29,7 @@ def inflate_all(streams: Iterable[bytes], side: int, scratch: bytearray) -> None
         scratch[:] = bytes(size + _MARGIN)
     for stream in streams:
         if decoder_name() == "avx2":
-            whole = native.inflate_photo(stream, scratch)
+            whole = native.inflate_photo(stream, scratch) is not None
         else:
             whole = len(isal_zlib.decompress(stream, wbits=-15, bufsize=size + 1)) == size
         if not whole:

@@ -19,9 +19,9 @@ static int random_below(int limit) {
 /* The files here have zeros for checksums, and their rows are stored as they are after the zlib header. */
 static uint32_t no_crc(const Inflater *self, const uint8_t *data, size_t size) { return 0; }
 
-static bool copy_rows(const Inflater *self, Buffer *state, const uint8_t *stream, size_t stream_size,
-                      uint8_t *to, size_t size) {
-    memcpy(to, stream + 2, size);
+static bool copy_rows(const Inflater *self, Buffer *state, Bytes stream, Bytes hints, uint8_t *to,
+                      size_t size) {
+    memcpy(to, stream.start + 2, size);
     return true;
 }
 

@@ -26,7 +26,7 @@ from torch_i1.image.tuned import TunedDecoder
 
 MAX_PIXELS = 1_000_000
 JPEG_HEAD_BYTES = 200
-CHUNK_KINDS = b"IHDR IDAT IEND PLTE tRNS gAMA cHRM sRGB pHYs tEXt iCCP eXIf acTL fcTL fdAT prVt".split()
+CHUNK_KINDS = b"IHDR IDAT IEND PLTE tRNS gAMA cHRM sRGB pHYs tEXt iCCP eXIf acTL fcTL fdAT laNE prVt".split()
 
 
 def make_png(rng, size, layer):
@@ -36,9 +36,12 @@ def make_png(rng, size, layer):
     channels = int(rng.choice([1, 3, 4]))
     filters = rng.choice(5, rng.integers(1, 8))
     rows = damaged("rows", cases.filtered_rows(rng, *size, channels, filters))
-    stream = damaged("stream", zlib.compress(rows, rng.integers(4)))
+    stream, hints = zlib.compress(rows, rng.integers(4)), []
+    if rows and rng.random() < 0.3:
+        blocks, body = native.deflate_in_lanes(rows)
+        stream, hints = stream[:2] + blocks + stream[-4:], [cases.chunk(b"laNE", damaged("chunks", body))]
     header = cases.chunk(b"IHDR", damaged("header", cases.header(*size, channels)[8:-4]))
-    chunks = [header, *cases.split_stream(rng, stream)]
+    chunks = [header, *hints, *cases.split_stream(rng, damaged("stream", stream))]
     if layer == "chunks":
         body = rng.bytes(rng.choice([0, 1, 2, 4, 6, 8, 9, 13, 26, 32]))
         chunks.insert(rng.integers(len(chunks) + 1), cases.chunk(CHUNK_KINDS[rng.integers(len(CHUNK_KINDS))], body))

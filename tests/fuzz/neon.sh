@@ -7,8 +7,8 @@ build=$(mktemp -d)
 trap 'rm -rf "$build"' EXIT
 
 compile() {
-    "$@" -std=gnu11 -O3 -Wall -Werror -ffp-contract=off -I. ../../../tests/fuzz/compare_kernels.c \
-        decode.c filter.c kernels_*.c placer.c png.c scratch.c -lm
+    "$@" -std=gnu11 -O3 -Wall -Werror -ffp-contract=off -I. -I../../csrc ../../../tests/fuzz/compare_kernels.c \
+        decode.c filter.c jpeg.c kernels_*.c libjpeg.c placer.c png.c scratch.c -lm
 }
 compile gcc -o "$build/here"
 compile aarch64-linux-gnu-gcc -static -o "$build/arm"

@@ -1,12 +1,13 @@
 """Deflate streams that no compressor would write, and the check of our inflater against zlib. The fuzzer uses both."""
 
+import struct
 import zlib
 
 import numpy as np
 
 from torch_i1.image import native
 
-MARGIN = 16
+MARGIN, HINT_BYTES = 16, 20
 # RFC 1951, section 3.2.5.
 LENGTH_EXTRA_BITS = [0] * 8 + [bits for bits in range(1, 6) for _ in range(4)] + [0]
 DISTANCE_EXTRA_BITS = [0, 0] + [bits for bits in range(14) for _ in range(2)]
@@ -130,22 +131,49 @@ def zlib_inflate(stream):
     return data if inflater.eof and not inflater.unused_data else None
 
 
-def our_inflate(stream, size, margin=bytes(MARGIN), guard=0):
+def our_inflate(stream, size, margin=bytes(MARGIN), guard=0, hints=b"", followed=None):
     """NumPy's buffers have no spare byte, in which an overrun could hide from AddressSanitizer."""
     out = np.full(guard + size + MARGIN + guard, 0xA5, np.uint8)
     inside = out[guard : len(out) - guard]
-    inflated = native.inflate_photo(np.frombuffer(stream + margin, np.uint8).copy(), inside)
+    given, hints = (np.frombuffer(each, np.uint8).copy() for each in (stream + margin, hints))
+    blocks = native.inflate_photo(given, inside, hints)
+    assert followed in (None, blocks)
     assert (out[:guard] == 0xA5).all() and (out[len(out) - guard :] == 0xA5).all(), "it wrote beyond its margin"
-    return inside[:size].tobytes() if inflated else None
+    return None if blocks is None else inside[:size].tobytes()
+
+
+def stream_in_lanes(rng):
+    """Our encoder's stream and hints, for bytes that are anything from all alike to too varied for 12-bit codes."""
+    size, noise = (
+        rng.choice([rng.randint(1, 99)] * 9 + [3000] * 9 + [150_000]),
+        np.random.default_rng(rng.getrandbits(32)),
+    )
+    spreads = np.linspace(*rng.choices([0, 0.3, 2, 8, 999], k=2), size)
+    data = (noise.laplace(size=size) * spreads).astype(int).astype(np.uint8)
+    stream, hints = native.deflate_in_lanes(data)
+    assert zlib_inflate(stream) == data.tobytes()
+    assert our_inflate(stream, size, hints=hints, followed=len(hints) // HINT_BYTES) == data.tobytes()
+    return stream, hints
+
+
+def wrong_hints(rng, hints):
+    """A number that is a little or far off, or small random ones, or hints that are cut off."""
+    numbers = list(struct.unpack(f">{len(hints) // 4}I", hints[1:])) or [rng.randrange(30) for _ in range(10)]
+    place = rng.randrange(len(numbers))
+    numbers[place] = (numbers[place] + rng.choice([-1, 1, 9, 2**31, -999])) % 2**32
+    return (b"\1" + struct.pack(f">{len(numbers)}I", *numbers))[: rng.choice([None, None, None, rng.randrange(25)])]
 
 
 def compare_once(rng, guard=0):
     """A sound stream, then damaged copies. Returns how many of those were still valid, and were taken."""
-    stream = rng.choice([crafted_stream, compressed_stream])(rng)
+    make = rng.choice([crafted_stream, compressed_stream, stream_in_lanes])
+    stream, hints = make(rng) if make is stream_in_lanes else (make(rng), b"")
     data, taken = zlib.decompress(stream, wbits=-15), 0
     assert our_inflate(stream, len(data), rng.randbytes(MARGIN), guard) == data
+    for _ in range(4):
+        assert our_inflate(stream, len(data), rng.randbytes(MARGIN), guard, wrong_hints(rng, hints)) == data
     for size in {len(data) + 1, max(len(data) - 1, 0), rng.randint(0, len(data))} - {len(data)}:
-        assert our_inflate(stream, size, guard=guard) is None
+        assert our_inflate(stream, size, guard=guard, hints=hints) is None
     for _ in range(12):
         damaged, at = bytearray(stream), rng.randrange(min(len(stream), rng.choice([4, 200, len(stream)])))
         if (kind := rng.random()) < 0.8:
@@ -155,7 +183,7 @@ def compare_once(rng, guard=0):
         expected = zlib_inflate(damaged)
         # The true rest of a cut-off stream is the margin most likely to deceive.
         margin = (stream[len(damaged) :] + bytes(MARGIN))[:MARGIN]
-        found = our_inflate(bytes(damaged), len(data if expected is None else expected), margin, guard)
+        found = our_inflate(bytes(damaged), len(data if expected is None else expected), margin, guard, hints)
         assert found in (None, expected)
         taken += found is not None
     return taken

@@ -3,6 +3,7 @@
 import random
 import zlib
 
+import numpy as np
 import pytest
 
 from tests.image import cases
@@ -137,3 +138,16 @@ def test_photographs_as_pillow_saves_them_never_reach_isals_inflater(monkeypatch
     whole = Placement((256, 256), 0, 0, False)
     for data in map(cases.saved, photo_crops(12, 256)):
         assert (cases.decode_one(data, whole, (256, 256)) == cases.pillow_window(data, whole, (256, 256))).all()
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 11), (85, 128), (300, 500)])
+@pytest.mark.parametrize("level", [0, 255])
+def test_the_checksum_of_the_lowest_and_the_highest_bytes_is_zlibs(size, level):
+    rows = (b"\0" + bytes([level]) * 3 * size[1]) * size[0]
+    stream, decoder = zlib.compress(rows), TunedDecoder()
+    for tail, declined in ((stream[-1], []), (stream[-1] ^ 1, [0])):
+        data = cases.png_file(cases.header(*size), cases.chunk(b"IDAT", stream[:-1] + bytes([tail])))
+        out = np.zeros((3, *size), np.uint8)
+        assert (
+            decoder.decode_plain([data], [Placement(size, 0, 0, False)], [out], 10**6, "lanczos", "exact") == declined
+        )

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from tests.image.cases import chunk, decode_one, header, pillow_rgb, png_file, saved
-from torch_i1.image import Placement, png_filters
+from torch_i1.image import Placement, png_encoding, png_filters
 from torch_i1.image.png_encoding import encode_png
 from torch_i1.image.png_filters import filter_rows
 
@@ -38,10 +38,14 @@ def test_any_picture_keeps_its_pixels_and_grows_by_under_3_percent(name):
 
 
 @pytest.mark.parametrize("name", ["coffee.png", "chelsea.png", "hubble_deep_field.jpg"])
-def test_a_photograph_is_deflated_with_huffman_codes_alone(name):
-    stream = encode_png(picture(name)).partition(b"IDAT")[2][:-16]
-    deflater = zlib.compressobj(memLevel=9, strategy=zlib.Z_HUFFMAN_ONLY)
-    assert stream == deflater.compress(zlib.decompress(stream)) + deflater.flush()
+def test_a_photograph_is_deflated_with_huffman_codes_alone(name, monkeypatch):
+    with_extension = encode_png(picture(name))
+    monkeypatch.setattr(png_encoding, "native", None)
+    ours, stream = (each.partition(b"IDAT")[2][:-16] for each in (with_extension, encode_png(picture(name))))
+    rows, deflater = zlib.decompress(stream), zlib.compressobj(memLevel=9, strategy=zlib.Z_HUFFMAN_ONLY)
+    assert stream == deflater.compress(rows) + deflater.flush()
+    assert b"laNE" in with_extension[:50]
+    assert zlib.decompress(ours) == rows and len(ours) < 1.015 * len(stream)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (300, 1), (1, 300), (70, 1000), (3, 50_000)])

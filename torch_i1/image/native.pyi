@@ -57,7 +57,13 @@ def convert(pixels: NDArray[np.uint8], out: NDArray[Any], vector: bool, /) -> bo
 def filter_rows(padded: Buffer, height: int, channels: int, out: Buffer, /) -> bool:
     """As csrc/png_filters.h describes it. False if it declines."""
 
-def inflate_photo(stream: Buffer, out: Buffer, /) -> bool:
-    """csrc/photo_inflater.h alone, for tests and benchmarks. The last 16 bytes of both buffers are its margins."""
+def deflate_in_lanes(data: Buffer, /) -> tuple[bytes, bytes]:
+    """The raw deflate stream and the hints that csrc/lanes.h describes."""
+
+def inflate_photo(stream: Buffer, out: Buffer, hints: Buffer = b"", /) -> int | None:
+    """csrc/photo_inflater.h alone, for tests and benchmarks. The last 16 bytes of the first two are its margins.
+
+    Returns the number of blocks whose hints it followed, or None if it declines.
+    """
 
 def kernels_name(vector: bool, /) -> str: ...

@@ -16,8 +16,8 @@ static const uint8_t *inflate_rows(Workspace *workspace, const Inflater *inflate
     if (size > INT32_MAX) return NULL;
     uint8_t *rows =
         buffer_reserve(&workspace->filtered, round_up(png->height, STRIP_ROWS) * row_bytes + 4 * ROW_MARGIN);
-    if (!rows || !inflater->inflate(inflater, &workspace->inflate_state, png->stream, png->stream_size, rows,
-                                    (size_t)size))
+    if (!rows ||
+        !inflater->inflate(inflater, &workspace->inflate_state, png->stream, png->hints, rows, (size_t)size))
         return NULL;
     for (uint64_t offset = 0; offset < size; offset += row_bytes)
         if (rows[offset] > FILTER_PAETH) return NULL;

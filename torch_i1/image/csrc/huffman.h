@@ -5,30 +5,53 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+enum { STORED, FIXED, DYNAMIC };
 enum {
     MAX_CODE_BITS = 15,
     MAX_SYMBOLS = 288,
     END_OF_BLOCK = 256,
     LITERAL_SYMBOLS = 286,
-    DISTANCE_SYMBOLS = 30
+    DISTANCE_SYMBOLS = 30,
+    LENGTH_SYMBOLS = 19
 };
 enum { LITERAL_TABLE_BITS = 12, DISTANCE_TABLE_BITS = 9, LENGTHS_TABLE_BITS = 7 };
 
+/* The order in which a dynamic block gives the lengths of its code for code lengths. */
+extern const uint8_t length_symbol_order[LENGTH_SYMBOLS];
+
 /* A canonical prefix code. Its symbols are sorted by the length of their codes. Those of length n lie from
-   `first_index[n]` up to `first_index[n + 1]`, and their codes count up from `first_code[n]`. Deflate sends a
-   code's highest bit first, so a table is indexed by the reversed code. */
+   `first_index[n]` up to `first_index[n + 1]`, and their codes count up from `first_code[n]`. */
 typedef struct {
+    /* The largest 15 bits that start with a code of at most n bits, or -1. */
+    int16_t last_bits[MAX_CODE_BITS + 1];
     uint16_t first_index[MAX_CODE_BITS + 2], first_code[MAX_CODE_BITS + 1];
-    uint16_t symbols[MAX_SYMBOLS], reversed_codes[MAX_SYMBOLS];
+    uint16_t symbols[MAX_SYMBOLS];
 } Code;
+
+/* Takes at most MAX_SYMBOLS lengths of at most MAX_CODE_BITS. False unless the code is complete, which means
+   that any bits start with exactly one of its codes. All that takes a Code is safe only for such a one. */
+bool code_prepare(Code *code, const uint8_t *lengths, int count);
+
+/* The lowest `count` bits, of at most 16, in the opposite order. Deflate sends a code's highest bit first,
+   and fills each byte from its lowest. */
+static inline uint32_t reversed(uint32_t bits, int count) {
+    bits = (bits & 0x5555) << 1 | (bits >> 1 & 0x5555);
+    bits = (bits & 0x3333) << 2 | (bits >> 2 & 0x3333);
+    bits = (bits & 0x0F0F) << 4 | (bits >> 4 & 0x0F0F);
+    return ((bits & 0xFF) << 8 | bits >> 8) >> (16 - count);
+}
+
+/* The code of `symbols[index]`, which has `length` bits, as it lies in the stream. */
+static inline uint32_t sent_code(const Code *code, int index, int length) {
+    return reversed(code->first_code[length] + index - code->first_index[length], length);
+}
 
 /* What some bits of input mean. The top byte is the step: the bits to consume, plus ONE_LITERAL for each
  * literal.
  *
  *   Literals     Up to three, in the low bytes.
  *   A number     Its base in the low two bytes, and in the third how many of the bits are not its extra bits.
- *   No step      The code is longer than the table, ends the block, or is invalid. The entry is the least
- *                length that the code can have, which is where code_search() starts.
+ *   Zero         The code is longer than the table, ends the block, or is invalid.
  *
  * A number takes at most 15 + 13 = 28 bits, so its step is below ONE_LITERAL. Literals take at most 12 bits
  * together, or 15 for a single one, so the largest step is 3 * 64 + 12 = 204, which fits the byte. Thus
@@ -37,32 +60,30 @@ typedef struct {
 typedef uint32_t Entry;
 enum { STEP_SHIFT = 24, ONE_LITERAL = 64 };
 
+static inline Entry number_entry(int base, int code_bits, int extra_bits) {
+    return (Entry)(code_bits + extra_bits) << STEP_SHIFT | (Entry)code_bits << 16 | (Entry)base;
+}
+
 /* The entry for a symbol, in each of deflate's three alphabets. */
 typedef Entry (*Meaning)(int symbol, int code_bits);
-Entry literal_or_length(int symbol, int code_bits);
-Entry distance(int symbol, int code_bits);
-Entry code_length(int symbol, int code_bits);
 
-/* Takes at most MAX_SYMBOLS lengths of at most MAX_CODE_BITS. False unless the code is complete, which means
-   that any bits start with exactly one of its codes. The functions below are safe only for such a code. */
-bool code_prepare(Code *code, const uint8_t *lengths, int count);
-/* The slow way: the entry of the code that `bits` start with, which must be at least `least_bits` long. */
-Entry code_search(const Code *code, Meaning meaning, uint64_t bits, int least_bits, int *symbol);
+static inline Entry literal_or_length(int symbol, int code_bits) {
+    if (symbol < END_OF_BLOCK) return (Entry)(ONE_LITERAL + code_bits) << STEP_SHIFT | (Entry)symbol;
+    if (symbol == END_OF_BLOCK || symbol >= LITERAL_SYMBOLS) return 0;
+    if (symbol == LITERAL_SYMBOLS - 1) return number_entry(258, code_bits, 0);
+    const int rank = symbol - END_OF_BLOCK - 1, extra_bits = rank < 4 ? 0 : rank / 4 - 1;
+    return number_entry(3 + (rank < 4 ? rank : (4 + rank % 4) << extra_bits), code_bits, extra_bits);
+}
+
+static inline Entry distance(int symbol, int code_bits) {
+    if (symbol >= DISTANCE_SYMBOLS) return 0;
+    const int extra_bits = symbol < 2 ? 0 : symbol / 2 - 1;
+    return number_entry(1 + (symbol < 2 ? symbol : (2 + symbol % 2) << extra_bits), code_bits, extra_bits);
+}
+
+static inline Entry code_length(int symbol, int code_bits) { return number_entry(symbol, code_bits, 0); }
+
 /* Fills all 1 << `table_bits` entries, each with the meaning of the code that its index starts with. */
 void fill_table(const Code *code, Meaning meaning, Entry *table, int table_bits);
-
-typedef struct {
-    /* Each lookup waits for the step before it, so the steps have a copy that stays in the nearest cache. */
-    uint8_t steps[1 << LITERAL_TABLE_BITS];
-    Entry entries[1 << LITERAL_TABLE_BITS];
-    /* Used only while the table is filled: the single literals and the pairs, which a further literal may be
-       put before. There are at most 256 single ones. No pair's bits start with another pair's, and none has
-       more than 12, so there are at most 1 << 12 pairs. One more place takes what is written and not kept. */
-    Entry runs[MAX_SYMBOLS + (1 << LITERAL_TABLE_BITS) + 1];
-    uint16_t run_codes[MAX_SYMBOLS + (1 << LITERAL_TABLE_BITS) + 1];
-} LiteralTable;
-
-/* As fill_table(), but an entry holds as many literals as its index has whole codes for, up to three. */
-void fill_literal_table(const Code *code, LiteralTable *table);
 
 #endif

@@ -4,19 +4,14 @@
 
 #include "photo_inflater.h"
 
-static inline uint32_t read_big_endian(const uint8_t *bytes) {
-    return (uint32_t)bytes[0] << 24 | (uint32_t)bytes[1] << 16 | (uint32_t)bytes[2] << 8 | bytes[3];
-}
-
 typedef struct Inflater Inflater;
 
 struct Inflater {
     uint32_t (*crc32)(const Inflater *self, const uint8_t *data, size_t size);
     /* True only if `stream`, whose zlib header the caller has checked, inflates to exactly `size` bytes, and
        ends in their checksum. Both sizes are below 2 GiB, and both buffers have photo_inflater.h's margins.
-     */
-    bool (*inflate)(const Inflater *self, Buffer *state, const uint8_t *stream, size_t stream_size,
-                    uint8_t *to, size_t size);
+       It may ignore the `hints`. */
+    bool (*inflate)(const Inflater *self, Buffer *state, Bytes stream, Bytes hints, uint8_t *to, size_t size);
 };
 
 /* Calls the wheel's copy of ISA-L 2 directly, so that it needs no GIL. */

@@ -5,6 +5,8 @@
 #include "arguments.h"
 #include "decode.h"
 #include "indices.h"
+#include "lane_encoder.h"
+#include "lanes.h"
 #include "png_filters.h"
 #include "python_inflater.h"
 #include "slices.h"
@@ -130,9 +132,9 @@ static PyObject *py_decode_images(PyObject *Py_UNUSED(module), PyObject *args) {
         Workspace *workspace = &pooled->workspace;
         const uint8_t *data = images.rows[job - jobs].start;
         const size_t size = size_of(images.rows[job - jobs]);
-        job->decoded =
-            decode_png(workspace, &inflater.base, data, size, max_pixels, &job->target) ||
-            (libjpeg.version && decode_jpeg(workspace, &libjpeg, data, size, scaled, max_pixels, &job->target));
+        job->decoded = decode_png(workspace, &inflater.base, data, size, max_pixels, &job->target) ||
+                       (libjpeg.version &&
+                        decode_jpeg(workspace, &libjpeg, data, size, scaled, max_pixels, &job->target));
         workspace_trim(workspace);
     }
     Py_END_ALLOW_THREADS
@@ -240,20 +242,49 @@ static PyObject *py_filter_rows(PyObject *Py_UNUSED(module), PyObject *args) {
     return PyBool_FromLong(fit);
 }
 
+/* Without its last `margin` bytes. */
+static Bytes bytes_of(const Py_buffer *view, Py_ssize_t margin) {
+    return (Bytes){view->buf, (const uint8_t *)view->buf + view->len - margin};
+}
+
+static PyObject *py_deflate_in_lanes(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer data;
+    if (!PyArg_ParseTuple(args, "y*", &data)) return NULL;
+    uint8_t *blocks = PyMem_Malloc(deflated_bound(data.len)), *hints = PyMem_Malloc(hints_size(data.len));
+    PyObject *result = NULL;
+    if (!data.len) {
+        PyErr_SetString(PyExc_ValueError, "there is nothing to deflate");
+    } else if (!blocks || !hints) {
+        PyErr_NoMemory();
+    } else {
+        PyThreadState *paused = PyEval_SaveThread();
+        const size_t size = deflate_in_lanes(bytes_of(&data, 0), blocks, hints);
+        PyEval_RestoreThread(paused);
+        result = Py_BuildValue("y#y#", blocks, (Py_ssize_t)size, hints, (Py_ssize_t)hints_size(data.len));
+    }
+    PyMem_Free(blocks);
+    PyMem_Free(hints);
+    PyBuffer_Release(&data);
+    return result;
+}
+
 static PyObject *py_inflate_photo(PyObject *Py_UNUSED(module), PyObject *args) {
-    Py_buffer stream, output;
-    if (!PyArg_ParseTuple(args, "y*w*", &stream, &output)) return NULL;
+    Py_buffer stream, output, hints = {.buf = ""};
+    if (!PyArg_ParseTuple(args, "y*w*|y*", &stream, &output, &hints)) return NULL;
     Pooled *pooled = borrow_workspace(true, PILLOW_13, LANCZOS);
+    Bytes left = bytes_of(&hints, 0);
     bool inflated = pooled && stream.len >= INFLATE_INPUT_MARGIN && output.len >= INFLATE_OUTPUT_MARGIN;
     Py_BEGIN_ALLOW_THREADS
-    inflated = inflated && inflate_photo(&pooled->workspace.inflate_state, stream.buf,
-                                         (size_t)stream.len - INFLATE_INPUT_MARGIN, output.buf,
-                                         (size_t)output.len - INFLATE_OUTPUT_MARGIN);
+    inflated =
+        inflated && inflate_photo(&pooled->workspace.inflate_state, bytes_of(&stream, INFLATE_INPUT_MARGIN),
+                                  &left, output.buf, (size_t)output.len - INFLATE_OUTPUT_MARGIN);
     Py_END_ALLOW_THREADS
     if (pooled) return_workspace(pooled);
     PyBuffer_Release(&stream);
     PyBuffer_Release(&output);
-    return PyBool_FromLong(inflated);
+    const Py_ssize_t followed = (left.start - (const uint8_t *)hints.buf) / HINT_BYTES;
+    PyBuffer_Release(&hints);
+    return inflated ? PyLong_FromSsize_t(followed) : Py_NewRef(Py_None);
 }
 
 static PyObject *py_kernels_name(PyObject *Py_UNUSED(module), PyObject *vector) {
@@ -267,6 +298,7 @@ static PyMethodDef functions[] = {
     {"place", py_place, METH_VARARGS, NULL},
     {"convert", py_convert, METH_VARARGS, NULL},
     {"filter_rows", py_filter_rows, METH_VARARGS, NULL},
+    {"deflate_in_lanes", py_deflate_in_lanes, METH_VARARGS, NULL},
     {"inflate_photo", py_inflate_photo, METH_VARARGS, NULL},
     {"kernels_name", py_kernels_name, METH_O, NULL},
     {NULL, NULL, 0, NULL},

@@ -7,11 +7,13 @@
  *   - At most 64 bits may be consumed or looked at, since consuming shifts zeros in at the top.
  *
  * In deflate a code has at most 15 bits, a length 5 extra bits and a distance 13. A lookup in the literal
- * table looks at 12 bits, and the literals that it finds take no more than those.
+ * table looks at 12 bits, and the literals or the length's code that it finds take no more than those. One in
+ * the distance table looks at 9.
  *
  *   Between two refills                          Consumed                  With the next lookup
  *   Four lookups of literals                     4 * 12 = 48               60
- *   A match                                      15 + 5 + 15 + 13 = 48     60
+ *   Three of those, and a length                 3 * 12 + 12 + 5 = 53      62, in the distance table
+ *   A length with a long code, and a distance    15 + 5 + 15 + 13 = 48     60
  *   A literal with a long code                   15                        27
  *   The end of a block                           15
  *   A stored block's header, padding and sizes   3 + 7 + 16 + 16 = 42
@@ -19,25 +21,20 @@
  *   A length of the code-length code             3
  *   A code length and its count of repeats       7 + 7 = 14
  *
- * A fifth lookup of literals would consume 60 bits, and so would a match after even one lookup. That is why
- * LOOKUPS_PER_REFILL is 4, and why inflate_block() refills between literals and a match.
+ * A fifth lookup of literals would consume 60 bits. That is why LOOKUPS_PER_REFILL is 4, and why
+ * inflate_block() refills before a distance.
  */
 #include "photo_inflater.h"
 
-#include "kernels.h"
+#include "lanes.h"
 
 #ifdef HAVE_AVX2
-#include <immintrin.h>
 #include <string.h>
 
-#include "huffman.h"
+/* Keeps the compiler from putting off a load until after a branch. */
+#define LOAD_NOW(value) __asm__ volatile("" : "+r"(value))
 
-#define KERNEL static __attribute__((target("avx2,bmi2")))
-#define INLINE KERNEL inline __attribute__((always_inline))
-#define RARELY(condition) __builtin_expect(condition, 0)
-
-enum { STORED, FIXED, DYNAMIC };
-enum { FIXED_DISTANCE_SYMBOLS = 32, LENGTH_SYMBOLS = 19 };
+enum { FIXED_DISTANCE_SYMBOLS = 32 };
 enum { REPEAT_LAST = 16, FEW_ZEROS, MANY_ZEROS };
 enum { LOOKUPS_PER_REFILL = 4, COPY_BYTES = 16 };
 
@@ -94,14 +91,29 @@ INLINE uint32_t take(Input *in, uint32_t count) {
 
 /* A length, a distance or a code length: the entry's base plus the extra bits that follow its code. The step
    is at most 15 + 13 bits. The modulo drops it from `entry >> 16`, and leaves the length of the code. */
-INLINE size_t take_number(Input *in, Entry entry, uint32_t step) {
-    const uint64_t extra = _bzhi_u64(in->bits, step) >> (entry >> 16) % 64;
-    consume(in, step);
-    return (entry & 0xFFFF) + extra;
+INLINE size_t number_in(uint64_t bits, Entry entry) {
+    return (entry & 0xFFFF) + (_bzhi_u64(bits, entry >> STEP_SHIFT) >> (entry >> 16) % 64);
+}
+
+INLINE size_t take_number(Input *in, Entry entry) {
+    const size_t number = number_in(in->bits, entry);
+    consume(in, entry >> STEP_SHIFT);
+    return number;
 }
 
 /* The first byte of which no bit has been consumed. */
 INLINE const uint8_t *next_whole_byte(const Input *in) { return in->next - in->count % 64 / 8; }
+
+#define FOUR_PLACES(first, period) \
+    first % period, (first + 1) % period, (first + 2) % period, (first + 3) % period
+#define PLACES(period) \
+    {FOUR_PLACES(0, period), FOUR_PLACES(4, period), FOUR_PLACES(8, period), FOUR_PLACES(12, period)}
+
+/* The shuffles that repeat a vector's first 1 to 16 bytes. */
+static const uint8_t repeating[COPY_BYTES][COPY_BYTES] = {
+    PLACES(1), PLACES(2),  PLACES(3),  PLACES(4),  PLACES(5),  PLACES(6),  PLACES(7),  PLACES(8),
+    PLACES(9), PLACES(10), PLACES(11), PLACES(12), PLACES(13), PLACES(14), PLACES(15), PLACES(16),
+};
 
 /* The caller has checked that the match starts and ends inside the output. Every load and store moves 16
  * bytes and starts before the match's end, so it reaches at most 15 bytes into INFLATE_OUTPUT_MARGIN. What is
@@ -109,101 +121,113 @@ INLINE const uint8_t *next_whole_byte(const Input *in) { return in->next - in->c
  *
  * From a distance of 16 on, a load ends before its store begins, so it reads only finished bytes. Below that,
  * only the first `distance` bytes of the load are finished, and a shuffle repeats them to fill the vector.
+ * Every match is shuffled, which costs less than a branch on its distance would.
  */
 INLINE void copy_match(uint8_t *to, size_t distance, size_t length) {
-    const uint8_t *from = to - distance, *end = to + length;
-    __m128i bytes = _mm_loadu_si128((const __m128i *)from);
-    if (RARELY(distance < COPY_BYTES)) {
-        __m128i places = _mm_setr_epi8(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
-        /* Each place modulo the distance, by long division. At most 15 << 3 = 120 is subtracted, so a result
-           below zero wraps to 136 or more, and the minimum keeps the place as it was. */
-        for (int shift = 3; shift >= 0; shift--)
-            places = _mm_min_epu8(places, _mm_sub_epi8(places, _mm_set1_epi8((char)(distance << shift))));
-        /* 15 - 15 % distance is a multiple of the distance, so the same vector fits at each stop. */
-        const int whole_repeats = 15 - _mm_extract_epi8(places, 15);
-        for (bytes = _mm_shuffle_epi8(bytes, places); to < end; to += whole_repeats)
-            _mm_storeu_si128((__m128i *)to, bytes);
-        return;
-    }
+    const uint8_t *end = to + length,
+                  *places = repeating[(distance < COPY_BYTES ? distance : COPY_BYTES) - 1];
+    const __m128i bytes = _mm_shuffle_epi8(_mm_loadu_si128((const __m128i *)(to - distance)),
+                                           _mm_loadu_si128((const __m128i *)places));
     _mm_storeu_si128((__m128i *)to, bytes);
-    while (RARELY((to += COPY_BYTES) < end))
-        _mm_storeu_si128((__m128i *)to, _mm_loadu_si128((const __m128i *)(to - distance)));
-}
-
-/* Reads a distance and copies the match. Literals may have left `out->next` past the end, so the room that is
-   left is compared as a signed number. */
-INLINE bool take_match(Input *in, Output *out, const Tables *tables, size_t length) {
-    Entry entry = tables->distances[in->bits % (1 << DISTANCE_TABLE_BITS)];
-    int symbol;
-    if (RARELY(!(entry >> STEP_SHIFT)) &&
-        !((entry = code_search(&tables->distance_code, distance, in->bits, (int)entry, &symbol)) >>
-          STEP_SHIFT))
-        return false;
-    const size_t back = take_number(in, entry, entry >> STEP_SHIFT);
-    if (RARELY(back > (size_t)(out->next - out->start) || out->end - out->next < (ptrdiff_t)length))
-        return false;
-    copy_match(out->next, back, length);
-    out->next += length;
-    return true;
+    if (!RARELY(length > COPY_BYTES)) return;
+    if (distance < COPY_BYTES) {
+        /* 15 - 15 % distance is a multiple of the distance, so the same vector fits at each stop. */
+        for (const int whole_repeats = 15 - places[15]; (to += whole_repeats) < end;)
+            _mm_storeu_si128((__m128i *)to, bytes);
+    } else {
+        while ((to += COPY_BYTES) < end)
+            _mm_storeu_si128((__m128i *)to, _mm_loadu_si128((const __m128i *)(to - distance)));
+    }
 }
 
 /* Writes all 4 bytes of the entry, and keeps the 1 to 3 that are literals. */
-INLINE void put_literals(Input *in, Output *out, const Entry *entry, uint32_t step) {
-    memcpy(out->next, entry, sizeof *entry);
+INLINE void put_literals(Output *out, Entry entry, uint32_t step) {
+    memcpy(out->next, &entry, sizeof entry);
     out->next += step / ONE_LITERAL;
-    consume(in, step);
+}
+
+/* What the next bits mean as literals or a length, and what they would as a distance. */
+typedef struct {
+    uint32_t step;
+    size_t index;
+    Entry distance;
+} Lookup;
+
+INLINE Lookup look_up(const Tables *tables, uint64_t bits) {
+    const size_t index = bits % LITERAL_ENTRIES;
+    return (Lookup){tables->literals.steps[index], index,
+                    tables->distances[bits % (1 << DISTANCE_TABLE_BITS)]};
 }
 
 /* Decodes one block with the tables' codes. True if it ends with the end-of-block symbol.
  *
  * The speed lies in the chain from one lookup to the next: a load, a shift and a mask. So each lookup is made
- * before the refill that follows it, and the state is copied to where it can stay in registers.
+ * before the refill that follows it, and the state is copied to where it can stay in registers. It is also
+ * made before the branch that tells literals from a length. The processor guesses that wrong at most matches,
+ * and finds the distance while it recovers.
  *
  * Literals are checked against the output's end only once a round. A round starts at or before the end, and
  * calls put_literals() at most 4 times: for 4 lookups, or for up to 3 and one long code. The last call starts
  * at most 3 * 3 bytes on and writes 4, which is 13 bytes of INFLATE_OUTPUT_MARGIN. So `next` may be past the
- * end on return. The next block's first check then fails, or else the last one in inflate_blocks() does.
+ * end at a match, whose room is therefore a signed number, and on return. The next block's first check then
+ * fails, or else the last one in inflate_blocks() does.
  *
  * Each round consumes at least one bit, so refill() ends the loop on any input.
  */
-KERNEL __attribute__((noinline)) bool inflate_block(Input *input, Output *output, const Tables *tables) {
+static KERNEL __attribute__((noinline)) bool inflate_block(Input *input, Output *output,
+                                                           const Tables *tables) {
     Input in = *input;
     Output out = *output;
-    const LiteralTable *table = &tables->literals;
     if (!refill(&in)) return false;
-    size_t index = in.bits % sizeof table->steps;
-    uint32_t step = table->steps[index];
+    Lookup next = look_up(tables, in.bits);
     while (out.next <= out.end && refill(&in)) {
-        if (step >= ONE_LITERAL) {
-            int lookups = 0;
-#pragma GCC unroll 4
-            do {
-                put_literals(&in, &out, &table->entries[index], step);
-                step = table->steps[index = in.bits % sizeof table->steps];
-            } while (++lookups < LOOKUPS_PER_REFILL && step >= ONE_LITERAL);
-            if (lookups == LOOKUPS_PER_REFILL) continue;
-            if (!refill(&in)) return false;
+        uint64_t bits;
+        Entry entry;
+        int lookups = 0;
+        UNROLLED for (; lookups < LOOKUPS_PER_REFILL; lookups++) {
+            const uint32_t step = next.step;
+            bits = in.bits, entry = tables->literals.entries[next.index];
+            consume(&in, step);
+            next = look_up(tables, in.bits);
+            LOAD_NOW(next.step);
+            LOAD_NOW(next.distance);
+            if (__builtin_expect(step < ONE_LITERAL, 0)) break;
+            put_literals(&out, entry, step);
         }
-        Entry entry = table->entries[index];
-        if (RARELY(!step)) {
-            int symbol;
-            entry = code_search(&tables->literal_code, literal_or_length, in.bits, (int)entry, &symbol);
-            if (!(step = entry >> STEP_SHIFT)) {
-                consume(&in, entry);
+        if (lookups == LOOKUPS_PER_REFILL) continue;
+        if (!refill(&in)) return false;
+        if (RARELY(!entry)) {
+            const Symbol symbol = code_search(&tables->literal_code, bits = in.bits);
+            if (!(entry = literal_or_length(symbol.value, symbol.code_bits))) {
+                consume(&in, symbol.code_bits);
                 *input = in;
                 *output = out;
-                return symbol == END_OF_BLOCK;
+                return symbol.value == END_OF_BLOCK;
+            }
+            consume(&in, entry >> STEP_SHIFT);
+            next = look_up(tables, in.bits);
+            if (symbol.value < END_OF_BLOCK) {
+                put_literals(&out, entry, ONE_LITERAL);
+                continue;
             }
         }
-        if (RARELY(step >= ONE_LITERAL)) put_literals(&in, &out, &entry, step);
-        else if (!take_match(&in, &out, tables, take_number(&in, entry, step))) return false;
-        step = table->steps[index = in.bits % sizeof table->steps];
+        if (RARELY(!next.distance)) {
+            const Symbol symbol = code_search(&tables->distance_code, in.bits);
+            if (!(next.distance = distance(symbol.value, symbol.code_bits))) return false;
+        }
+        const size_t length = number_in(bits, entry), back = take_number(&in, next.distance);
+        next = look_up(tables, in.bits);
+        LOAD_NOW(next.step);
+        if (RARELY(back > (size_t)(out.next - out.start) || out.end - out.next < (ptrdiff_t)length))
+            return false;
+        copy_match(out.next, back, length);
+        out.next += length;
     }
     return false;
 }
 
 /* `from` and `out->next` may both be past their ends. The room is then negative, and any size is refused. */
-KERNEL bool copy_stored_block(Input *in, Output *out) {
+static KERNEL bool copy_stored_block(Input *in, Output *out) {
     consume(in, in->count % 8);
     const ptrdiff_t size = take(in, 16), complement = take(in, 16);
     const uint8_t *from = next_whole_byte(in);
@@ -214,8 +238,9 @@ KERNEL bool copy_stored_block(Input *in, Output *out) {
     return true;
 }
 
-/* zlib allows two incomplete distance codes: none at all, and one of a single bit. They are completed here with
-   the symbols 30 and 31, which take_match() refuses. Only the fixed code has those, and it is complete. */
+/* zlib allows two incomplete distance codes: none at all, and one of a single bit. They are completed here
+   with the symbols 30 and 31, which inflate_block() refuses. Only the fixed code has those, and it is
+   complete. */
 static bool prepare_distance_code(Code *code, const uint8_t *lengths, int count) {
     uint8_t completed[FIXED_DISTANCE_SYMBOLS] = {0};
     int bits = 0;
@@ -243,14 +268,12 @@ static bool use_fixed_codes(Tables *tables) {
 
 /* Reads the code in which a dynamic block gives its code lengths. Its own lengths are 3-bit numbers, so no
    code is longer than LENGTHS_TABLE_BITS, and every entry of the table has a step. */
-KERNEL bool read_table_of_lengths(Input *in, Entry *table) {
-    static const uint8_t order[LENGTH_SYMBOLS] = {16, 17, 18, 0, 8,  7, 9,  6, 10, 5,
-                                                  11, 4,  12, 3, 13, 2, 14, 1, 15};
+static KERNEL bool read_table_of_lengths(Input *in, Entry *table) {
     uint8_t lengths[LENGTH_SYMBOLS] = {0};
     Code code;
     for (int i = 0, count = 4 + (int)take(in, 4); i < count; i++) {
         if (!refill(in)) return false;
-        lengths[order[i]] = (uint8_t)take(in, 3);
+        lengths[length_symbol_order[i]] = (uint8_t)take(in, 3);
     }
     if (!code_prepare(&code, lengths, LENGTH_SYMBOLS)) return false;
     fill_table(&code, code_length, table, LENGTHS_TABLE_BITS);
@@ -258,7 +281,7 @@ KERNEL bool read_table_of_lengths(Input *in, Entry *table) {
 }
 
 /* The counts can say 288 and 32, which is more than `lengths` holds, so they are checked first. */
-KERNEL bool read_dynamic_codes(Input *in, Tables *tables) {
+static KERNEL bool read_dynamic_codes(Input *in, Tables *tables) {
     const int literals = 257 + (int)take(in, 5), distances = 1 + (int)take(in, 5);
     Entry table[1 << LENGTHS_TABLE_BITS];
     uint8_t lengths[LITERAL_SYMBOLS + DISTANCE_SYMBOLS];
@@ -266,8 +289,7 @@ KERNEL bool read_dynamic_codes(Input *in, Tables *tables) {
         return false;
     for (int done = 0; done < literals + distances;) {
         if (!refill(in)) return false;
-        const Entry entry = table[in->bits % (1 << LENGTHS_TABLE_BITS)];
-        const size_t symbol = take_number(in, entry, entry >> STEP_SHIFT);
+        const size_t symbol = take_number(in, table[in->bits % (1 << LENGTHS_TABLE_BITS)]);
         if (symbol < REPEAT_LAST) {
             lengths[done++] = (uint8_t)symbol;
             continue;
@@ -282,7 +304,25 @@ KERNEL bool read_dynamic_codes(Input *in, Tables *tables) {
     return prepare_tables(tables, lengths, literals, distances);
 }
 
-KERNEL bool inflate_blocks(Input *in, Output *out, Tables *tables) {
+/* Decodes all that the next hint covers of a block. After a wrong one, which has cost time, no other is
+   tried. The lanes end at most 15 bits past the stream, so the refill cannot fail. */
+static KERNEL void follow_hint(Bytes stream, Bytes *hints, Input *in, Output *out, const Tables *tables) {
+    if (size_of(*hints) < HINT_BYTES) return;
+    uint64_t position = 8 * (uint64_t)(in->next - stream.start) - in->count % 64;
+    if (decode_lanes(&tables->literal_code, &tables->literals, hints->start, stream, &position, &out->next,
+                     out->end)) {
+        hints->start += HINT_BYTES;
+        *in = (Input){.next = stream.start + position / 8, .end = stream.end};
+        refill(in);
+        consume(in, position % 8);
+    } else {
+        hints->end = hints->start;
+    }
+}
+
+static KERNEL bool inflate_blocks(Bytes stream, Bytes *hints, Output *out, Tables *tables) {
+    Input *const in = &(Input){.next = stream.start, .end = stream.end};
+    if (size_of(*hints) && *hints->start++ != LANES_VERSION) hints->end = hints->start;
     tables->are_fixed = false;
     for (bool last = false; !last;) {
         if (!refill(in)) return false;
@@ -290,6 +330,7 @@ KERNEL bool inflate_blocks(Input *in, Output *out, Tables *tables) {
         const uint32_t kind = take(in, 2);
         const bool has_codes =
             kind == FIXED ? use_fixed_codes(tables) : kind == DYNAMIC && read_dynamic_codes(in, tables);
+        if (has_codes) follow_hint(stream, hints, in, out, tables);
         if (!(has_codes ? inflate_block(in, out, tables) : kind == STORED && copy_stored_block(in, out)))
             return false;
     }
@@ -305,14 +346,13 @@ bool photo_inflater_runs(void) {
 #endif
 }
 
-bool inflate_photo(Buffer *memory, const uint8_t *stream, size_t stream_size, uint8_t *to, size_t size) {
+bool inflate_photo(Buffer *memory, Bytes stream, Bytes *hints, uint8_t *to, size_t size) {
 #ifdef HAVE_AVX2
     if (!photo_inflater_runs()) return false;
     Tables *tables = buffer_reserve(memory, sizeof *tables);
-    return tables && inflate_blocks(&(Input){.next = stream, .end = stream + stream_size},
-                                    &(Output){to, to, to + size}, tables);
+    return tables && inflate_blocks(stream, hints, &(Output){to, to, to + size}, tables);
 #else
-    (void)memory, (void)stream, (void)stream_size, (void)to, (void)size;
+    (void)memory, (void)stream, (void)hints, (void)to, (void)size;
     return false;
 #endif
 }

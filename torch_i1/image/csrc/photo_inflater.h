@@ -2,6 +2,7 @@
 #ifndef I1_PHOTO_INFLATER_H
 #define I1_PHOTO_INFLATER_H
 
+#include "bytes.h"
 #include "scratch.h"
 
 /* The caller must own this many bytes after each buffer, so that no loop needs a careful tail.
@@ -17,7 +18,9 @@ enum { INFLATE_INPUT_MARGIN = 16, INFLATE_OUTPUT_MARGIN = 16 };
 /* It needs x86-64 with AVX2 and BMI2, and declines all streams on other processors. */
 bool photo_inflater_runs(void);
 /* True only if the raw deflate stream ends in its last byte, and inflates to exactly `size` bytes. Of valid
-   streams it declines only those with a block whose one code is that of its end. */
-bool inflate_photo(Buffer *tables, const uint8_t *stream, size_t stream_size, uint8_t *to, size_t size);
+   streams it declines only those with a block whose one code is that of its end. The `hints` are
+   those of lanes.h. They may be empty or wrong, which changes only the speed. Their start is moved past those
+   that were followed. */
+bool inflate_photo(Buffer *tables, Bytes stream, Bytes *hints, uint8_t *to, size_t size);
 
 #endif

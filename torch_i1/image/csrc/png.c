@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "lanes.h"
+
 enum { SIGNATURE_BYTES = 8, CHUNK_OVERHEAD = 12 };
 
 typedef struct {
@@ -52,33 +54,36 @@ static bool is_harmless(const Chunk *chunk, const Png *png) {
 }
 
 /* Reads on until `chunk` is of that type. */
-static bool skip_to(const char *type, ChunkReader *reader, const Png *png, Chunk *chunk) {
-    while (!is_type(chunk, type))
+static bool skip_to(const char *type, ChunkReader *reader, Png *png, Chunk *chunk) {
+    while (!is_type(chunk, type)) {
+        if (is_type(chunk, LANES_CHUNK)) png->hints = (Bytes){chunk->body, chunk->body + chunk->size};
         if (!is_harmless(chunk, png) || !read_chunk(reader, chunk)) return false;
+    }
     return true;
 }
 
 /* Takes the run of IDAT chunks that starts with `chunk`, and leaves the one after them there. */
 static bool read_stream(ChunkReader *reader, Chunk *chunk, Buffer *joined, Png *png) {
-    png->stream = chunk->body;
-    png->stream_size = chunk->size;
+    const uint8_t *start = chunk->body;
+    size_t size = chunk->size;
     uint8_t *copy = NULL;
     while (read_chunk(reader, chunk)) {
+        png->stream = (Bytes){start, start + size};
         if (!is_type(chunk, "IDAT")) return true;
         if (!copy) {
-            if (!(copy = buffer_reserve(joined, (uint64_t)(reader->end - png->stream)))) return false;
-            png->stream = memcpy(copy, png->stream, png->stream_size);
+            if (!(copy = buffer_reserve(joined, (uint64_t)(reader->end - start)))) return false;
+            start = memcpy(copy, start, size);
         }
-        memcpy(copy + png->stream_size, chunk->body, chunk->size);
-        png->stream_size += chunk->size;
+        memcpy(copy + size, chunk->body, chunk->size);
+        size += chunk->size;
     }
     return false;
 }
 
 /* Deflate, a window of at most 32 KiB, no preset dictionary, and the header's own check. */
 static bool has_zlib_header(const Png *png) {
-    const uint8_t *header = png->stream;
-    return png->stream_size >= 2 && (header[0] & 0x8F) == 0x08 && !(header[1] & 0x20) &&
+    const uint8_t *header = png->stream.start;
+    return size_of(png->stream) >= 2 && (header[0] & 0x8F) == 0x08 && !(header[1] & 0x20) &&
            (header[0] * 256 + header[1]) % 31 == 0;
 }
 

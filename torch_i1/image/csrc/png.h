@@ -8,8 +8,8 @@ typedef struct {
     int height, width, channels;
     /* The zlib stream: inside the file if it is one chunk, else in the `joined` buffer. Either has 16 more
        bytes after it, which in the file are its chunk's CRC and the IEND chunk. */
-    const uint8_t *stream;
-    size_t stream_size;
+    Bytes stream;
+    Bytes hints; /* Those of lanes.h, or empty. */
 } Png;
 
 /* True for a complete, non-interlaced, 8-bit RGB, RGBA or grey PNG whose checksums all match. */

@@ -13,14 +13,15 @@ static uint32_t call_crc32(const Inflater *self, const uint8_t *data, size_t siz
     return crc;
 }
 
-static bool call_inflate(const Inflater *self, Buffer *state, const uint8_t *stream, size_t stream_size,
-                         uint8_t *to, size_t size) {
-    (void)state;
+static bool call_inflate(const Inflater *self, Buffer *state, Bytes stream, Bytes hints, uint8_t *to,
+                         size_t size) {
+    (void)state, (void)hints;
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *function = ((const PythonInflater *)self)->inflate;
-    PyObject *result = PyErr_Occurred() ? NULL
-                                        : PyObject_CallFunction(function, "y#n", stream,
-                                                                (Py_ssize_t)stream_size, (Py_ssize_t)size);
+    PyObject *result = PyErr_Occurred()
+                           ? NULL
+                           : PyObject_CallFunction(function, "y#n", stream.start, (Py_ssize_t)size_of(stream),
+                                                   (Py_ssize_t)size);
     bool sound = result && PyBytes_Size(result) == (Py_ssize_t)size;
     if (sound) memcpy(to, PyBytes_AsString(result), size);
     Py_XDECREF(result);

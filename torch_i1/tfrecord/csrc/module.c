@@ -14,13 +14,14 @@ enum { RELEASE_GIL_FROM_BYTES = 1 << 17 };
 
 static bool checksum_follows(Crc32c crc32c, const uint8_t *data, int size) {
     const uint32_t crc = checksum_of(crc32c, data, size);
-    return (crc >> 15 | crc << 17) + 0xA282EAD8 == read_little_u32(data + size);
+    return (crc >> 15 | crc << 17) + 0xA282EAD8 == read_little_endian(data + size);
 }
 
 static bool narrow_to_payload(Crc32c crc32c, Bytes *record) {
     const uint8_t *data = record->start;
     const int64_t length = (int64_t)size_of(*record) - FRAME_BYTES;
-    if (length < 0 || length > INT_MAX || read_little_u32(data) != length || read_little_u32(data + 4)) return false;
+    if (length < 0 || length > INT_MAX || read_little_endian(data) != length || read_little_endian(data + 4))
+        return false;
     *record = (Bytes){data + HEADER_BYTES, record->end - FOOTER_BYTES};
     return checksum_follows(crc32c, data, 8) && checksum_follows(crc32c, record->start, (int)length);
 }
@@ -53,7 +54,7 @@ static size_t find_edges(Crc32c crc32c, const uint8_t *data, int64_t size, int64
         edges[count++] = (uint32_t)at;
         const int64_t room = size - (int64_t)at - FRAME_BYTES; /* For the payload. */
         if ((int64_t)at >= reach || room < 0) return count;
-        const int64_t length = read_little_u32(data + at);
+        const int64_t length = read_little_endian(data + at);
         if (length > room || length > longest) return count;
         Bytes record = {data + at, data + at + length + FRAME_BYTES};
         if (!narrow_to_payload(crc32c, &record)) return count;
@@ -71,7 +72,8 @@ static PyObject *py_sound_edges(PyObject *Py_UNUSED(module), PyObject *args) {
     PyThreadState *paused = size >= RELEASE_GIL_FROM_BYTES ? PyEval_SaveThread() : NULL;
     size_t count = edges ? find_edges((Crc32c)(uintptr_t)address, data.buf, size, reach, longest, edges) : 0;
     if (paused) PyEval_RestoreThread(paused);
-    PyObject *found = edges ? PyBytes_FromStringAndSize((char *)edges, count * sizeof *edges) : PyErr_NoMemory();
+    PyObject *found =
+        edges ? PyBytes_FromStringAndSize((char *)edges, count * sizeof *edges) : PyErr_NoMemory();
     PyMem_Free(edges);
     PyBuffer_Release(&data);
     return found;
@@ -92,7 +94,8 @@ static PyObject *list_columns(const Slices *payloads, const Slices *names, Py_ss
     const Py_ssize_t width = names->count;
     Py_ssize_t done = 0;
     Py_BEGIN_ALLOW_THREADS
-    while (done < payloads->count && find_cells(payloads->rows[done], names, listed, found, cells + done * width))
+    while (done < payloads->count &&
+           find_cells(payloads->rows[done], names, listed, found, cells + done * width))
         done++;
     Py_END_ALLOW_THREADS
     if (done < payloads->count) Py_RETURN_NONE;
@@ -132,8 +135,9 @@ static PyObject *list_kept(const Slices *payloads, const Slices *names, Py_ssize
     PyObject *columns = taken ? PyList_New(width) : Py_NewRef(Py_None);
     for (Py_ssize_t i = 0; taken && columns && i < width; i++) {
         const Form form = forms[i];
-        PyObject *column = Py_BuildValue("iny#N", (int)form.kind, (Py_ssize_t)form.length, form.type.start,
-                                         (Py_ssize_t)size_of(form.type), bounds_of(payloads, cells + i, width));
+        PyObject *column =
+            Py_BuildValue("iny#N", (int)form.kind, (Py_ssize_t)form.length, form.type.start,
+                          (Py_ssize_t)size_of(form.type), bounds_of(payloads, cells + i, width));
         if (!column || PyList_SetItem(columns, i, column) < 0) Py_CLEAR(columns);
     }
     PyMem_Free(forms);
@@ -215,7 +219,8 @@ static PyObject *py_copy_rows(PyObject *Py_UNUSED(module), PyObject *args) {
         const size_t size = contents.count ? (size_t)(out.len / contents.count) : 0;
         Py_ssize_t done = 0;
         PyThreadState *paused = out.len >= RELEASE_GIL_FROM_BYTES ? PyEval_SaveThread() : NULL;
-        while (done < contents.count && copy_row(contents.rows[done], varints, (uint8_t *)out.buf + done * size, size))
+        while (done < contents.count &&
+               copy_row(contents.rows[done], varints, (uint8_t *)out.buf + done * size, size))
             done++;
         if (paused) PyEval_RestoreThread(paused);
         if (done == contents.count) result = Py_NewRef(Py_None);
@@ -235,7 +240,8 @@ static PyObject *py_copy_end_to_end(PyObject *Py_UNUSED(module), PyObject *args)
         size_t filled = 0, size;
         Py_ssize_t done = 0;
         PyThreadState *paused = out.len >= RELEASE_GIL_FROM_BYTES ? PyEval_SaveThread() : NULL;
-        for (; done < pieces.count && (size = size_of(pieces.rows[done])) <= (size_t)out.len - filled; done++) {
+        for (; done < pieces.count && (size = size_of(pieces.rows[done])) <= (size_t)out.len - filled;
+             done++) {
             if (size) memcpy((uint8_t *)out.buf + filled, pieces.rows[done].start, size);
             filled += size;
         }
@@ -272,10 +278,12 @@ static PyObject *py_split_cells(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *buffers, *bounds;
     char separator;
     Slices cells;
-    if (!PyArg_ParseTuple(args, "OOc", &buffers, &bounds, &separator) || !view_slices(buffers, bounds, &cells))
+    if (!PyArg_ParseTuple(args, "OOc", &buffers, &bounds, &separator) ||
+        !view_slices(buffers, bounds, &cells))
         return NULL;
     size_t size = 0;
-    for (Py_ssize_t row = 0; row < cells.count; row++) size += write_list(cells.rows[row], (uint8_t)separator, NULL);
+    for (Py_ssize_t row = 0; row < cells.count; row++)
+        size += write_list(cells.rows[row], (uint8_t)separator, NULL);
     PyObject *lists = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);
     PyObject *table = lists ? PyBytes_FromStringAndSize(NULL, cells.count * (Py_ssize_t)sizeof(Bound)) : NULL;
     Bound bound = {0, 0};
@@ -310,7 +318,8 @@ static PyObject *decode_list(Bytes list) { return list_values(list, decode_text)
 
 static PyObject *copy_one_or_list(Bytes list) {
     Bytes value;
-    return only_value((Feature){BYTE_STRINGS, list}, &value) ? copy_value(value) : list_values(list, copy_value);
+    return only_value((Feature){BYTE_STRINGS, list}, &value) ? copy_value(value)
+                                                             : list_values(list, copy_value);
 }
 
 static PyObject *decode_each(PyObject *args, PyObject *(*decode)(Bytes)) {

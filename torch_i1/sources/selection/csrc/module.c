@@ -1,4 +1,5 @@
-/* Verifying pages of a mapped file without the GIL. native.pyi describes the function, and mapped.py the file. */
+/* Verifying pages of a mapped file without the GIL. native.pyi describes the function, and mapped.py the
+ * file. */
 #include <Python.h>
 #include <sys/mman.h>
 #include <time.h>
@@ -71,7 +72,7 @@ static double touch_pages(const File *file, Walk walk) {
 static bool verify_pages(const File *file, Walk walk, Crc32c crc32c) {
     for (int64_t page; (page = next_fresh(file, &walk)) >= 0;) {
         const int size = (int)Py_MIN(PAGE_BYTES, file->size - page * PAGE_BYTES);
-        const uint32_t stored = read_little_u32(file->checksums + page * CHECKSUM_BYTES);
+        const uint32_t stored = read_little_endian(file->checksums + page * CHECKSUM_BYTES);
         if (checksum_of(crc32c, file->content + page * PAGE_BYTES, size) != stored) return false;
         __atomic_store_n(slot_of(file, page), (uint32_t)(page + 1), __ATOMIC_RELAXED);
     }
@@ -94,9 +95,11 @@ static PyObject *py_verify(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer content, checksums, verified, starts, stops;
     int is_slow;
     unsigned long long address;
-    if (!PyArg_ParseTuple(args, "y*y*w*y*y*pK", &content, &checksums, &verified, &starts, &stops, &is_slow, &address))
+    if (!PyArg_ParseTuple(args, "y*y*w*y*y*pK", &content, &checksums, &verified, &starts, &stops, &is_slow,
+                          &address))
         return NULL;
-    const File file = {content.buf, checksums.buf, content.len, verified.buf, verified.len / sizeof(uint32_t)};
+    const File file = {content.buf, checksums.buf, content.len, verified.buf,
+                       verified.len / sizeof(uint32_t)};
     const Walk walk = {starts.buf, stops.buf, (const int64_t *)stops.buf + stops.len / sizeof(int64_t), 0, 0};
     const bool fits = file.slots && checksums.len == pages_up_to(file.size) * CHECKSUM_BYTES &&
                       starts.len == stops.len && is_within(&file, walk);
