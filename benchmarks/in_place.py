@@ -79,7 +79,7 @@ def rate(start: Callable[[], Iterable[Any]], seconds: float) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--only", choices=("tars", "parquet"))
     parser.add_argument("--all-settings", action="store_true", help="try each of the peers' settings")

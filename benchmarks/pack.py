@@ -62,7 +62,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=256, help="photographs to encode")
     parser.add_argument("--kept-count", type=int, default=3000, help="photographs for --keep-bytes")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--released", type=Path, default=RELEASED)
     args, targets = parser.parse_args(), Targets()
     compileall.compile_dir(ROOT / "torch_i1", quiet=1)  # As pip has done for the released version.

@@ -230,7 +230,7 @@ PARTS = {"rate": measure_rate, "prepare": measure_preparing, "start": measure_st
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.selection", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=31)
     args, targets = parser.parse_args(), Targets()
     for part in args.only:
         PARTS[part](targets, args.rounds)

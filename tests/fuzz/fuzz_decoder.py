@@ -102,7 +102,7 @@ def main():
         TunedDecoder(inflater=PYTHON_INFLATER),
     ]
     outcomes = Counter()
-    deadline = time.monotonic() + options.seconds
+    deadline = time.process_time() + options.seconds
     for seed in itertools.count(options.seed):
         try:
             outcomes[run_case(seed, decoders)] += 1
@@ -110,7 +110,7 @@ def main():
         except Exception as error:
             error.add_note(f"To repeat this case: tests/fuzz/run.sh 0 {seed}")
             raise
-        if time.monotonic() > deadline:
+        if time.process_time() > deadline:
             break
     print(", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items()))
 

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Fuzzes the C code under AddressSanitizer and UBSan, with Pillow, zlib and protobuf as judges.
-# Needs gcc on Linux. Usage: tests/fuzz/run.sh [seconds [first seed]]
+# Needs gcc on Linux. Usage: [TARGETS="decoder inflater"] tests/fuzz/run.sh [processor seconds each [first seed]]
 set -eu
 cd "$(dirname "$0")/../.."
 root=$PWD
@@ -9,7 +9,7 @@ build=$(mktemp -d)
 trap 'rm -rf "$build"' EXIT
 cp -R torch_i1 "$build"
 cd "$build"
-rm -f torch_i1/*/*.so
+find torch_i1 -name '*.so' -delete
 
 # KEPT_BUFFER_BYTES=0 gives each image buffers of its exact size, so that no overrun hides in a larger one.
 for package in image tfrecord sources/containers sources/selection; do
@@ -21,7 +21,7 @@ for package in image tfrecord sources/containers sources/selection; do
 done
 
 # Python frees little at exit, so leak reports would be noise.
-for target in decoder inflater records containers selection; do
+for target in ${TARGETS:-decoder inflater records containers selection}; do
     LD_PRELOAD=$(gcc -print-file-name=libasan.so) PYTHONMALLOC=malloc PYTHONPATH=$build:$root \
         ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_malloc_fill_size=1000000 \
         "$PYTHON" -m tests.fuzz.fuzz_$target "$@"
