@@ -6,8 +6,9 @@ calls. ``reference.py`` does the same in Pillow and NumPy, and is the fallback.
 - ``png.c`` checks a file and joins its IDAT chunks. Every chunk's CRC, the zlib header, the Adler-32, the inflated size
   and every filter byte must be right, or else the file goes to Pillow.
 - ``photo_inflater.c`` inflates, which is most of the time. A photograph's stream is nearly all literals of about five
-  bits, so one lookup decodes up to three. It needs AVX2 and BMI2.
-- ``inflater.c`` calls ISA-L by its address inside the ``isal`` wheel, for the checksums, and to inflate on other
+  bits, so one lookup decodes up to three. It needs AVX2 and BMI2. ``lanes.c`` decodes several stretches at once of a
+  stream that ``lane_encoder.c`` wrote.
+- ``inflater.c`` calls ISA-L by its address inside the ``isal`` wheel, for the CRCs, and to inflate on other
   processors. With a wheel that exports no symbols, ``python_inflater.c`` calls its Python functions instead.
 - ``wavefront.h`` unfilters a strip of rows at once, into three planes that stay in the cache.
 - ``jpeg.c`` takes the place of those stages for a JPEG. Pillow decodes one that libjpeg-turbo warns of, and all of them

@@ -305,7 +305,7 @@ static KERNEL bool read_dynamic_codes(Input *in, Tables *tables) {
 }
 
 /* Decodes all that the next hint covers of a block. After a wrong one, which has cost time, no other is
-   tried. The lanes end at most 15 bits past the stream, so the refill cannot fail. */
+   tried. If the refill fails here, it fails again in inflate_block(). */
 static KERNEL void follow_hint(Bytes stream, Bytes *hints, Input *in, Output *out, const Tables *tables) {
     if (size_of(*hints) < HINT_BYTES) return;
     uint64_t position = 8 * (uint64_t)(in->next - stream.start) - in->count % 64;
