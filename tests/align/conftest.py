@@ -44,7 +44,6 @@ class Engine:
 
 
 def _forget_backends():
-    backends.shared_backend.cache_clear()
     backends._cupy_fault.cache_clear()
     for name in ("cupy_backend", "workspace"):
         sys.modules.pop(f"torch_i1.align.{name}", None)

@@ -78,7 +78,7 @@ def test_the_peak_and_its_rival_are_those_of_brute_force_wherever_they_lie(warm,
     images = torch.zeros((24, 1, *size))
     y, x = (Axis(0, 0, extent, 0, far) for extent, far in zip(size, reach, strict=True))
     chunk = Chunk([Pairs(images, images, None, y, x, 1)], size, torch.float32)
-    rows = cupy_backend.CupyBackend(images.device).search(chunk, None, 0)
+    rows = cupy_backend.CupyBackend(images.device).search(chunk, None)
 
     for (dy, dx, score, gap), table in zip(rows.tolist(), abs(tables), strict=True):
         shifts = list(itertools.product(*(range(-far, far + 1) for far in reach)))
@@ -174,7 +174,7 @@ def test_a_missing_cupy_names_the_extra_that_matches_torch(shim, monkeypatch, cu
 def test_rocm_gets_the_torch_back_end(monkeypatch):
     monkeypatch.setattr(torch.version, "hip", "6.4")
     with pytest.raises(ConfigError, match="ROCm"):
-        backends.new_backend("cupy", torch.device("cuda", 0))
+        backends.choose_backend("cupy", torch.device("cuda", 0))
 
 
 @pytest.mark.skipif(importlib.util.find_spec("cupy") is None, reason="needs CuPy to be installed")

@@ -14,7 +14,7 @@ from torch_i1.align.pyramid import Level, Scale, levels_of
 def refined(engine, level, fit, steps):
     device = torch.empty(0, device=engine.device).device
     there = Level(level.guides.to(device), level.targets.to(device), level.scale)
-    result = backends.shared_backend(engine.backend, device).refine(there, Fit(*(x.to(device) for x in fit)), steps)
+    result = backends.choose_backend(engine.backend, device).refine(there, Fit(*(x.to(device) for x in fit)), steps)
     return Fit(*(each.cpu() for each in result))
 
 

@@ -23,17 +23,14 @@ class Backend(Protocol):
     def chunk_bytes(self, rule: LineRule | None, work_bytes: int) -> int:
         """How much of the allowed working memory one chunk should take."""
 
-    def search(self, chunk: Chunk, rule: LineRule | None, work_bytes: int) -> Tensor:
+    def search(self, chunk: Chunk, rule: LineRule | None) -> Tensor:
         """Rows of (dy, dx, score, gap) by the lines rule, or by phase if there is none."""
 
     def refine(self, level: Level, fit: Fit, steps: int) -> Fit:
         """The fit after some steps on a level, as ``cells.py`` describes them."""
 
-    def close(self) -> None:
-        """Free whatever is kept between searches."""
 
-
-def new_backend(name: BackendName, device: torch.device) -> Backend:
+def choose_backend(name: BackendName, device: torch.device) -> Backend:
     """Where CuPy cannot serve, ``"cupy"`` raises the reason. ``"auto"`` warns once, if it is installed but broken."""
     if name == "torch":
         return TorchBackend(device)
@@ -45,12 +42,6 @@ def new_backend(name: BackendName, device: torch.device) -> Backend:
     if name == "cupy":
         raise ConfigError(f'backend="cupy" cannot run: {obstacle}. backend="torch" gives the same results.')
     return TorchBackend(device)
-
-
-@functools.cache
-def shared_backend(name: BackendName, device: torch.device) -> Backend:
-    """The process's back end for a device, so that plans and memory outlast a call."""
-    return new_backend(name, device)
 
 
 def _wrong_device(device: torch.device) -> str | None:

@@ -52,12 +52,12 @@ class CupyBackend:
         """Run a tiny search, which raises if the driver, NVRTC or cuFFT is missing."""
         blank = torch.zeros((1, 1, 8, 8), dtype=torch.uint8, device=self._device)
         axis = Axis.over(0, 8, 8, 0, 1)
-        self.search(Chunk([Pairs(blank, blank, None, axis, axis, 1)], (8, 8), torch.float32), None, 0)
+        self.search(Chunk([Pairs(blank, blank, None, axis, axis, 1)], (8, 8), torch.float32), None)
 
     def chunk_bytes(self, rule: LineRule | None, work_bytes: int) -> int:
         return work_bytes
 
-    def search(self, chunk: Chunk, rule: LineRule | None, work_bytes: int) -> Tensor:
+    def search(self, chunk: Chunk, rule: LineRule | None) -> Tensor:
         with self._workspace.active() as stream:
             return self._search_phase(chunk, stream) if rule is None else self._search_lines(chunk, rule)
 
@@ -76,9 +76,6 @@ class CupyBackend:
                 launch("fit_cells", torch.float32, (count,), sums, layout, carried, step, matrix, *scratch, *result)
                 matrix = result.matrix
         return result
-
-    def close(self) -> None:
-        """Its memory and its plans are torch's."""
 
     def _search_phase(self, chunk: Chunk, stream: int) -> Tensor:
         (pairs,), size, targets = chunk.parts, chunk.size, chunk.targets

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torch_i1.align import defaults
 from torch_i1.align.algorithm import Axis, Chunk, LineRule, Pairs, chunk_slices, fast_size
-from torch_i1.align.backends import BackendName, shared_backend
+from torch_i1.align.backends import BackendName, choose_backend
 from torch_i1.align.edges import edges_of
 from torch_i1.align.inputs import check_common, check_images, check_method, check_same_device
 from torch_i1.errors import ConfigError
@@ -74,13 +74,13 @@ def estimate_shift(
     if method != "lines":
         _check_phase(pairs, method)
     rule = LineRule.of(near_weight, motion_penalty) if method == "lines" else None
-    engine = shared_backend(backend, target.device)
+    engine = choose_backend(backend, target.device)
 
     height, width = (axis.tapered_length if rule is None else axis.length for axis in (pairs.y, pairs.x))
     size = (fast_size(height), fast_size(width))
     dtype = torch.float32 if rule is None else rule.precision(pairs)
     found = [
-        engine.search(Chunk([_searched(pairs.cut(part), method)], size, dtype), rule, work_bytes)
+        engine.search(Chunk([_searched(pairs.cut(part), method)], size, dtype), rule)
         for part in chunk_slices(len(target), size, dtype, engine.chunk_bytes(rule, int(work_bytes)))
     ]
     rows = torch.cat(found) if found else target.new_empty((0, 4), dtype=torch.float32)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from torch_i1.align import defaults
 from torch_i1.align.algorithm import Axis, Chunk, LineRule, Pairs, bucket_size, chunk_slices, send
-from torch_i1.align.backends import BackendName, new_backend
+from torch_i1.align.backends import BackendName, choose_backend
 from torch_i1.align.frames import FrameCache, Pixels, frame_shape
 from torch_i1.align.inputs import check_common, refuse_capture
 from torch_i1.base import checks
@@ -88,7 +88,7 @@ class ResidentAlignment:
         self._work_bytes = int(work_bytes)
         self._device = _resolve(device)
         self._frames = FrameCache(self._device, *limits)
-        self._backend = new_backend(backend, self._device)
+        self._backend = choose_backend(backend, self._device)
         self._closed = False
         self.uploads = 0
         self.returned_bytes = 0
@@ -127,7 +127,7 @@ class ResidentAlignment:
             torch.cuda.current_stream(self._device).wait_event(ready)
         found, order = [torch.empty((0, 4), dtype=torch.float32, device=self._device)], []
         for members, chunk in self._chunks(searches):
-            found.append(self._backend.search(chunk, self._rule, self._work_bytes)[: len(members)])
+            found.append(self._backend.search(chunk, self._rule)[: len(members)])
             order += members
         places = np.argsort(order)
         rows = torch.cat(found).index_select(0, send(places, self._device))
@@ -140,7 +140,6 @@ class ResidentAlignment:
         """Free the frames. Rows already returned stay valid."""
         self._closed = True
         self._frames.clear()
-        self._backend.close()
 
     def __enter__(self) -> Self:
         return self

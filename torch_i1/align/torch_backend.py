@@ -43,7 +43,7 @@ class TorchBackend:
         # Of a phase chunk only the tables are held whole, so more pairs fit the same pages.
         return min(work_bytes, _CPU_CHUNK_BYTES * (1 if rule else 4) * torch.get_num_threads())
 
-    def search(self, chunk: Chunk, rule: LineRule | None, work_bytes: int) -> Tensor:
+    def search(self, chunk: Chunk, rule: LineRule | None) -> Tensor:
         if rule is None:
             return _search_phase(chunk)
         if self._device.type == "mps":  # It has no float64.
@@ -52,9 +52,6 @@ class TorchBackend:
 
     def refine(self, level: Level, fit: Fit, steps: int) -> Fit:
         return torch_refine.refine(level, fit, steps)
-
-    def close(self) -> None:
-        """Nothing is kept between searches."""
 
 
 def _on_cpu(parts: Sequence[Pairs]) -> list[Pairs]:

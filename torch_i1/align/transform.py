@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torch_i1.align import defaults
 from torch_i1.align.algorithm import Pairs, chunk_slices, send
-from torch_i1.align.backends import Backend, BackendName, shared_backend
+from torch_i1.align.backends import Backend, BackendName, choose_backend
 from torch_i1.align.cells import Fit, to_places
 from torch_i1.align.coarse import TRIALS, first_guess
 from torch_i1.align.edges import edges_of
@@ -81,7 +81,7 @@ def search_transform(
             f'model="{model}" needs images of at least {MIN_SIDE} x {MIN_SIDE} pixels, not {shape[0]} x {shape[1]}. '
             "Channels go before the height and the width."
         )
-    engine, scales = shared_backend(backend, target.device), scales_of(shape)
+    engine, scales = choose_backend(backend, target.device), scales_of(shape)
     max_shift = min(max_shift, max(shape))
     matrix = target.new_empty((len(target), 2, 3), dtype=torch.float32)
     score, gap = matrix.new_empty(len(target)), matrix.new_empty(len(target))
@@ -104,7 +104,7 @@ def judge_shift(
     shape = (pairs.y.count, pairs.x.count)
     aligned = shift.new_zeros(len(shift), dtype=torch.bool)
     if min(shape) >= MIN_SIDE:
-        engine, moves = shared_backend(backend, target.device), translation(shift)
+        engine, moves = choose_backend(backend, target.device), translation(shift)
         for part, levels in _chunks(pairs, scales_of(shape), method, 0, work_bytes):
             fit = _descend(engine, levels, moves[part], _JUDGING_STEPS)
             aligned[part] = in_register(moves[part], fit, levels, backend, work_bytes)

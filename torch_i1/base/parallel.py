@@ -12,9 +12,12 @@ R = TypeVar("R")
 _MAX_THREADS = 32
 
 
+def allowed_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def default_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MAX_THREADS)
+    return min(allowed_cores(), _MAX_THREADS)
 
 
 def in_order(

@@ -27,7 +27,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from torch_i1.cli import pack
 from torch_i1.cli.arguments import access_settings, add_distributed, add_json, add_threads, whole
-from torch_i1.cli.console import byte_size, counted, say, say_json
+from torch_i1.cli.console import byte_size, counted, left_out, say, say_json
 from torch_i1.cli.files import replacing
 from torch_i1.errors import ConfigError, I1Error
 
@@ -209,11 +209,10 @@ def _report(args: argparse.Namespace, packed: "Packed", roles: "Roles", verdicts
     if not shards:
         raise I1Error(f"No pair is left, so {args.out} was not written.")
     if not args.json:
-        left_out = f" Left out: {len(outcome.problems):,}, listed above." if outcome.problems else ""
         moved = filter(can_be_yielded, (roles.guide, roles.target, *roles.followers))
         schema = Schema(extra_images=[name for name in moved if name != MASK], masks=[MASK] * (args.border == "mask"))
         where = ' and where="aligned = 1"' * (args.rejected == "keep" and verdicts[False] > 0)
         done = f"Wrote {counted(outcome.records, 'record')} to {args.out}"
-        say(f"{done}: {counted(shards, 'shard')}, {byte_size(size)}.{left_out}")
+        say(f"{done}: {counted(shards, 'shard')}, {byte_size(size)}.{left_out(outcome.problems)}")
         say(f"Load it with schema={as_code(schema) or 'Schema()'}{where}.")
     return int(bool(outcome.problems))

@@ -140,13 +140,18 @@ def source_of(args: argparse.Namespace) -> "CommandSource":
     if "buckets" in given:
         given["buckets"] = (settings.get("buckets") or Buckets()) if given["buckets"] else None
     settings |= given
-    if roles := {role: name for role in _ROLES if (name := getattr(args, f"{role}_feature", None))}:
+    if roles := roles_of(args):
         settings["schema"] = {**(settings.get("schema") or {}), **roles}
     source = CommandSource(access_settings(args, settings))
     for rule in vars(args).keys() & {"where", "exclude"}:
         if count := sum(getattr(part, rule, None) is not None for part in source.parts):
             warnings.warn(f"--{rule} does not apply to {count} of the sources, which have their own.", stacklevel=1)
     return source
+
+
+def roles_of(args: argparse.Namespace) -> dict[str, str]:
+    """The features that flags have named."""
+    return {role: name for role in _ROLES if (name := getattr(args, f"{role}_feature", None))}
 
 
 def access_settings(args: argparse.Namespace, settings: dict[str, Any]) -> dict[str, Any]:

@@ -112,7 +112,7 @@ def _flows(args: argparse.Namespace) -> "list[Flow]":
     paths = [each for each in args.source if each not in overrides]
     flow, tokenizer = arguments.access_settings(args, _given(args, _FLOW_FLAGS)), _given(args, _TOKENIZER_FLAGS)
     flow.pop("max_pixels", None)  # No image is decoded.
-    if roles := {role: name for role in ("image", "caption", "name") if (name := getattr(args, f"{role}_feature"))}:
+    if roles := arguments.roles_of(args):
         flow["schema"] = roles
     config = args.config
     if paths or args.mix or not config:

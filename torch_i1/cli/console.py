@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
@@ -43,6 +43,11 @@ def table(rows: Iterable[tuple[str, object]], indent: int = 2) -> list[str]:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def left_out(problems: Sized) -> str:
+    """The end of a command's last line."""
+    return f" Left out: {len(problems):,}, listed above." if len(problems) else ""
 
 
 def byte_size(count: float) -> str:

@@ -17,7 +17,7 @@ import itertools
 from dataclasses import asdict
 
 from torch_i1.cli.arguments import add_json, add_rules, add_source, source_of, whole
-from torch_i1.cli.console import byte_progress, counted, say, say_json
+from torch_i1.cli.console import byte_progress, counted, left_out, say, say_json
 
 EXAMPLE = """
 torch-i1 export data/pexels pictures
@@ -53,6 +53,5 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         say_json(folder=args.out, **{name: value for name, value in asdict(outcome).items() if name != "new_pngs"})
     else:
-        left_out = f" Left out: {len(outcome.problems):,}, listed above." if outcome.problems else ""
-        say(f"Wrote {counted(outcome.records, 'record')} to {args.out}.{left_out}")
+        say(f"Wrote {counted(outcome.records, 'record')} to {args.out}.{left_out(outcome.problems)}")
     return int(bool(outcome.problems))

@@ -28,7 +28,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from torch_i1.cli.arguments import access_settings, add_access, add_distributed, add_json, add_size, add_threads, whole
-from torch_i1.cli.console import byte_size, counted, progress, say, say_json
+from torch_i1.cli.console import byte_size, counted, left_out, progress, say, say_json
 from torch_i1.errors import ConfigError, I1Error
 
 if TYPE_CHECKING:
@@ -222,9 +222,8 @@ def _report(args: argparse.Namespace, packed: "Packed") -> int:
         raise I1Error(f"Nothing in the input could be used, so {args.out} was not written.")
     if args.json:
         return int(bool(outcome.problems))
-    left_out = f" Left out: {len(outcome.problems):,}, listed above." if outcome.problems else ""
     done = f"{'Added' if args.append else 'Wrote'} {counted(outcome.records, 'record')} to {args.out}"
-    say(f"{done}: {counted(shards, 'shard')}, {byte_size(size)}.{left_out}")
+    say(f"{done}: {counted(shards, 'shard')}, {byte_size(size)}.{left_out(outcome.problems)}")
     if args.keep_bytes and outcome.new_pngs:
         say(
             f"{counted(outcome.new_pngs, 'picture')} became PNG, for an orientation, transparency or colours that the "

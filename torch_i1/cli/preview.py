@@ -29,6 +29,7 @@ from torch_i1.cli.arguments import add_batches, add_json, add_rules, add_source,
 from torch_i1.cli.console import counted, progress, say, say_json
 from torch_i1.cli.files import replacing
 from torch_i1.errors import ConfigError, I1Error
+from torch_i1.text.captions import POLICIES
 
 if TYPE_CHECKING:
     from torch_i1.sources.survey import Survey
@@ -53,8 +54,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
     add_batches(parser)
     unset: dict[str, Any] = {"default": argparse.SUPPRESS}
-    policies = ("short2", "shortest", "random", "first", "all")
-    parser.add_argument("--caption", choices=policies, help="which caption to show (default: short2)", **unset)
+    parser.add_argument(
+        "--caption", choices=[*POLICIES, "all"], help="which caption to show (default: short2)", **unset
+    )
     parser.add_argument("--crop", choices=("center", "random"), help="(default: center)", **unset)
     parser.add_argument("--flip", action="store_true", help="mirror half of the images", **unset)
     parser.add_argument("--seed", type=int, help="(default: 0)", **unset)

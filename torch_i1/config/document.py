@@ -11,8 +11,9 @@ import yaml
 from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from torch_i1.base.wording import first_line
 from torch_i1.config.keys import advice, nearest
-from torch_i1.config.yaml_file import first_line, read_yaml
+from torch_i1.config.yaml_file import read_yaml
 from torch_i1.config.yaml_limits import check_limits
 from torch_i1.errors import ConfigError
 

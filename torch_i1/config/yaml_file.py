@@ -11,6 +11,7 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from torch_i1.base.wording import first_line
 from torch_i1.config.yaml_limits import check_limits
 from torch_i1.errors import ConfigError
 from torch_i1.tables import read_lines
@@ -42,10 +43,6 @@ def read_yaml(path: str) -> DictConfig:
     if not isinstance(config, DictConfig):
         raise ConfigError(f"{path} holds a list. A configuration has `key: value` lines at its top level.")
     return config
-
-
-def first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0].rstrip(".")
 
 
 def _explain(path: str, lines: list[str], error: yaml.MarkedYAMLError) -> str:

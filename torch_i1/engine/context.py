@@ -1,7 +1,9 @@
 """What all stages of a chain share: the options for reading, and the counters."""
 
+import itertools
 import logging
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields, replace
 
 from torch_i1.base.options import ReadOptions
 from torch_i1.engine.chunks import BadRecord
@@ -22,12 +24,20 @@ class Counters:
     cache_misses: int = 0
 
     def add(self, other: "Counters") -> None:
-        self.bytes += other.bytes
-        self.retries += other.retries
-        self.truncated_captions += other.truncated_captions
         self.skipped |= other.skipped
-        self.cache_hits += other.cache_hits
-        self.cache_misses += other.cache_misses
+        for name in _SUMS:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+
+    def changes(self) -> Iterator["Counters"]:
+        """Each item is what has been counted since the one before. Other threads may be counting meanwhile."""
+        before, known = Counters(), 0
+        while True:
+            now = replace(self, skipped=dict(itertools.islice(self.skipped.items(), known, None)))
+            yield replace(now, **{name: getattr(now, name) - getattr(before, name) for name in _SUMS})
+            before, known = now, known + len(now.skipped)
+
+
+_SUMS = [each.name for each in fields(Counters) if each.name != "skipped"]
 
 
 @dataclass

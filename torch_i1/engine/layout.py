@@ -10,6 +10,7 @@ from torch.utils.data import get_worker_info
 
 from torch_i1.base.log import warn_once
 from torch_i1.base.options import OrderOptions
+from torch_i1.base.parallel import allowed_cores
 from torch_i1.errors import ConfigError
 from torch_i1.order.interface import Layout
 
@@ -74,7 +75,7 @@ def automatic_threads(workers: int | None = None) -> int:
     """This process's share of the cores that it may use, among so many workers or else all of its DataLoader's."""
     worker = get_worker_info()
     machine = os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
+    allowed = allowed_cores()
     # Ranks that are bound to cores of their own do not share them again.
     share = min(allowed, min(machine, _container_cores() or machine) // _local_ranks())
     if allowed < machine and allowed * _local_ranks() > machine:

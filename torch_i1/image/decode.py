@@ -48,6 +48,14 @@ def image_size(data: Encoded, *, max_pixels: int) -> tuple[int, int]:
         return image.height, image.width
 
 
+def size_of(data: bytes) -> tuple[int, int] | None:
+    """(height, width), or None if the header cannot be read."""
+    try:
+        return image_size(data, max_pixels=2**62)
+    except ImageError:
+        return None
+
+
 def common_png_size(images: Sequence[Encoded]) -> tuple[int, int] | None:
     """``declared_size`` of PNGs that all have one header, as i1's do, without Python for each. Otherwise None."""
     header = _decoder.common_start(images, PNG_HEADER_BYTES)

@@ -1,4 +1,4 @@
-"""An image's size from its first bytes, for the common formats, at a fraction of what Pillow takes."""
+"""An image's format from its first bytes, and for the common ones its size, at a fraction of what Pillow takes."""
 
 import struct
 from contextlib import suppress
@@ -24,6 +24,26 @@ _JPEG_FRAMES = (0xFFC0, 0xFFC1, 0xFFC2)
 # Tables, the restart interval, application data and comments.
 _JPEG_PREAMBLE = frozenset((0xFFC4, 0xFFDB, 0xFFDD, *range(0xFFE0, 0xFFF0), 0xFFFE))
 _JPEG_METADATA, _JPEG_SCAN = (0xFFE1, 0xFFE2), 0xFFDA
+
+# Each format's file suffix, and the bytes that mark it at an offset.
+_SIGNATURES = (
+    ("png", 0, (PNG_SIGNATURE,)),
+    ("jpg", 0, (b"\xff\xd8\xff",)),
+    ("webp", 8, (b"WEBPVP8",)),
+    ("gif", 0, (b"GIF87a", b"GIF89a")),
+    ("tif", 0, (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")),
+    ("avif", 4, (b"ftypavif", b"ftypavis")),
+    ("jp2", 0, (b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51")),
+)
+
+
+def image_format(data: bytes) -> str | None:
+    """The usual file suffix of an encoded image, or None if these bytes do not start as one."""
+    for suffix, offset, signatures in _SIGNATURES:
+        if data.startswith(signatures, offset):
+            return suffix
+    # Two letters are too weak a mark alone.
+    return "bmp" if data.startswith(b"BM") and data[6:10] == bytes(4) else None
 
 
 def check_pixels(height: int, width: int, max_pixels: int, subject: str = "the image is") -> None:

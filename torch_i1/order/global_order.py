@@ -142,7 +142,7 @@ class GlobalOrder(Order[GlobalPosition]):
             if passes < epoch or not length:
                 return fresh
             fresh = self.fresh(passes, layout)
-        if not self._is_between_steps(position := fresh._replace(position=consumed), layout):
+        if not self._is_between_steps(position := fresh._replace(position=consumed)):
             raise ConfigError(
                 f"With buckets, start={self._start} must lie between two steps, which have {self._stride(layout)} "
                 "samples. To change the global batch, resume with I1Loader.load_state_dict()."
@@ -253,7 +253,7 @@ class GlobalOrder(Order[GlobalPosition]):
     def _adapt(self, position: GlobalPosition, layout: Layout) -> GlobalPosition:
         """The same place in this run's own terms."""
         saved, fresh = self._stretch_at(position), self.fresh(position.epoch, layout).stretch
-        if goes_on(self.settings, saved, fresh) and self._is_between_steps(position, layout):
+        if goes_on(self.settings, saved, fresh) and self._is_between_steps(position):
             pairs = list(zip(saved.sources, fresh.sources, strict=False))
             if any(any(map(gt, was.left or (), now.left or ())) for was, now in pairs):
                 raise damaged("more is left of its pass than the data hold")
@@ -319,7 +319,7 @@ class GlobalOrder(Order[GlobalPosition]):
         edges = list(itertools.accumulate(short, initial=whole_end))
         yield from list(itertools.pairwise(edges))[(start - whole_end) // stride :: every]
 
-    def _is_between_steps(self, position: GlobalPosition, layout: Layout) -> bool:
+    def _is_between_steps(self, position: GlobalPosition) -> bool:
         """Without buckets, a step may begin anywhere."""
         if not (batch := position.stretch.batch):
             return True

@@ -155,7 +155,7 @@ class StreamOrder(Order[StreamPosition]):
         state = check_state(state)
         saved, epoch = self.settings.read_header(state, strict=strict), state["epoch"]
         saved_sizes = check_counts(state["block_bytes"], LEAST_BLOCK_BYTES, MOST_BLOCK_BYTES)
-        readers = _parse_readers(state["readers"], len(saved_sizes))
+        readers = parse_readers(state["readers"], len(saved_sizes))
         # Only without a shuffle can a reader hold a block out of turn: one that it has borrowed.
         for cursor in (cursor for each in readers for cursor in each.cursors if self.settings.shuffle):
             held = cursor.open + cursor.backlog
@@ -205,7 +205,7 @@ class StreamOrder(Order[StreamPosition]):
         return StreamPosition(epoch, position.block_bytes[: len(firsts)], tuple(readers))
 
 
-def _parse_readers(text: str, sources: int) -> tuple[ReaderPosition, ...]:
+def parse_readers(text: str, sources: int) -> tuple[ReaderPosition, ...]:
     def blocks(rows: Any) -> tuple[BlockPosition, ...]:
         return tuple(BlockPosition(*check_counts(row[:1]), *check_counts(row[1:], 0, _MOST_IN_A_BLOCK)) for row in rows)
 

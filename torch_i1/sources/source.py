@@ -12,7 +12,7 @@ from torch_i1.base.options import PathOrUrl
 from torch_i1.errors import ConfigError
 from torch_i1.order.schedule import MOST_PHASES, Phase, phases_of
 from torch_i1.order.split import Split
-from torch_i1.sources.selection.rules import ExcludeArgument, JoinArgument, Rules
+from torch_i1.sources.selection.rules import RULES, ExcludeArgument, JoinArgument, Rules
 from torch_i1.tfrecord.schema import Schema
 
 Weight: TypeAlias = float | Mapping[int, float]
@@ -48,7 +48,7 @@ class Source:
                 object.__setattr__(self, name, getattr(rules, name) or ())
 
     def rules_over(self, shared: Rules) -> Rules:
-        own = {name: value for name in ("where", "exclude", "join") if (value := getattr(self, name)) is not None}
+        own = {name: value for name in RULES if (value := getattr(self, name)) is not None}
         return Rules.of(**vars(shared) | own) if own else shared
 
 

@@ -5,33 +5,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Literal, TypeAlias
 
-from torch_i1.errors import ImageError
-from torch_i1.image import image_size
-from torch_i1.image.header import PNG_SIGNATURE
+from torch_i1.image.decode import size_of
+from torch_i1.image.header import PNG_SIGNATURE, image_format
 from torch_i1.tfrecord.example import Values
 from torch_i1.tfrecord.tensors import TensorType, type_of
 
 Kind: TypeAlias = Literal["image", "text", "bytes", "int64", "float32", "tensor"]
-
-# Each format's file suffix, and the bytes that mark it at an offset.
-_SIGNATURES = (
-    ("png", 0, (PNG_SIGNATURE,)),
-    ("jpg", 0, (b"\xff\xd8\xff",)),
-    ("webp", 8, (b"WEBPVP8",)),
-    ("gif", 0, (b"GIF87a", b"GIF89a")),
-    ("tif", 0, (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")),
-    ("avif", 4, (b"ftypavif", b"ftypavis")),
-    ("jp2", 0, (b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51")),
-)
-
-
-def image_format(data: bytes) -> str | None:
-    """The usual file suffix of an encoded image, or None if these bytes do not start as one."""
-    for suffix, offset, signatures in _SIGNATURES:
-        if data.startswith(signatures, offset):
-            return suffix
-    # Two letters are too weak a mark alone.
-    return "bmp" if data.startswith(b"BM") and data[6:10] == bytes(4) else None
 
 
 def kind_of(values: Values) -> Kind | None:
@@ -133,11 +112,3 @@ class Survey:
             sets = {key: set(fields[key]) for key in ("kinds", "formats", "dtypes")}
             shape = None if fields["shape"] is None else tuple(fields["shape"])
             self.features.setdefault(name, Feature()).merge(Feature(**fields | sets | {"shape": shape}))
-
-
-def size_of(data: bytes) -> tuple[int, int] | None:
-    """(height, width), or None if the header cannot be read."""
-    try:
-        return image_size(data, max_pixels=2**62)
-    except ImageError:
-        return None

@@ -107,6 +107,11 @@ def has_decimal_comma(cells: "pa.Array") -> bool:
     return bool(pc.match_substring_regex(with_comma, _POINT.pattern).false_count)
 
 
+def is_code(cell: str) -> bool:
+    """Digits that are no number, such as 007, are text on purpose."""
+    return cell.isascii() and cell.isdigit()
+
+
 def means_no_number(cell: object) -> bool:
     return isinstance(cell, str) and re.fullmatch(_MISSING, cell) is not None
 

@@ -15,7 +15,7 @@ _LINES_TO_SEARCH = 100
 MAX_LINE_CHARACTERS = 2**24
 QUOTED = r'"[^"]*(?:""[^"]*)*"'
 """A cell in quotes. Matched a character at a time, a long one would take a hundred times its size in memory."""
-_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _AFTER_FIRST_CELL = re.compile(rf" *(?:{QUOTED} *|[^{_DELIMITERS}]*)([{_DELIMITERS}])")
 
 Line = tuple[int, str]
@@ -31,7 +31,7 @@ def read_delimited(path: str, lines: Iterator[Line], key: Key | None) -> Iterato
     lines = within_limit(path, lines)
     head = list(itertools.islice(lines, _LINES_TO_SEARCH))
     delimiters = _DELIMITERS
-    if hint := _EXCEL_HINT.fullmatch(head[0][1]):
+    if hint := EXCEL_HINT.fullmatch(head[0][1]):
         head, delimiters = head[1:], hint[1]
     if key is None:
         head = list(itertools.dropwhile(lambda line: line[1].startswith("# ") or line[1].isspace(), head))

@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterator
 
 from torch_i1.errors import ConfigError
-from torch_i1.tables.delimited import QUOTED, within_limit
+from torch_i1.tables.delimited import EXCEL_HINT, QUOTED, within_limit
 from torch_i1.tables.text import read_lines
 
 _QUOTED = re.compile(rf"({QUOTED})[\s,;|]*")
-_EXCEL_HINT = re.compile(r'"?sep=."?', re.IGNORECASE)
 # What a copy from a web page or a chat leaves around a name.
 _INVISIBLE = "\u200b\u200e\u200f\u2060\ufeff"
 
@@ -28,7 +27,7 @@ def read_names(path: str) -> Iterator[str]:
         else:
             # A sheet with a stray cell somewhere ends every row with a delimiter.
             name = text.rstrip(",;|\t ") if is_csv else text
-        if not text.strip(",;|\t ") or text == "#" or text.startswith("# ") or _EXCEL_HINT.fullmatch(text):
+        if not text.strip(",;|\t ") or text == "#" or text.startswith("# ") or EXCEL_HINT.fullmatch(text):
             continue
         if "\0" in name:
             raise ConfigError(f"{path}, line {number}: the line has zero bytes in it, so it is damaged. Remove them.")

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torch_i1.base import checks
+from torch_i1.base.wording import first_line
 from torch_i1.errors import ConfigError
 
 # What a call of a tokenizer goes through, in transformers 4 or 5. Some models' classes put steps of their own there.
@@ -185,5 +186,5 @@ def from_pretrained(auto_class: Any, name: str | os.PathLike[str], what: str, tr
         elif "Repo id must" in str(error):
             reason = "there is no such folder, and it is not a Hub name"
         else:
-            reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+            reason = first_line(error)
         raise ConfigError(f"The {what} {path!r} cannot be loaded: {reason}.") from error

@@ -10,7 +10,7 @@ from torch_i1.base.records import Cells
 from torch_i1.errors import SchemaError
 from torch_i1.tfrecord.chunks import split_features
 from torch_i1.tfrecord.example import Values, parse_example, parse_features
-from torch_i1.tfrecord.schema import Schema
+from torch_i1.tfrecord.schema import Schema, read_name
 from torch_i1.tfrecord.tensors import TYPE_SUFFIX
 
 MAX_TEXT_BYTES = 1024
@@ -55,7 +55,7 @@ def read_cells_one_by_one(payloads: Sequence[Buffer], schema: Schema) -> Cells:
         except SchemaError as error:
             problems[row] = str(error)
             continue
-        names[row] = _name(features.get(schema.name, []) if schema.name else [])
+        names[row] = read_name(features, schema.name)
         if schema.image and isinstance(image := features.get(schema.image), list) and len(image) == 1:
             images[row] = image[0]
         singles[row] = _singles(features, unwanted)
@@ -75,12 +75,6 @@ def _singles(features: Mapping[str, Values], unwanted: Set[str]) -> dict[str, _S
 def _as_columns(rows: Sequence[Mapping[str, _Single]]) -> dict[str, list[_Single | None]]:
     names = islice(dict.fromkeys(chain.from_iterable(rows)), _MAX_FEATURES)
     return {name: [row.get(name) for row in rows] for name in names}
-
-
-def _name(values: Values) -> str:
-    if not len(values):
-        return ""
-    return values[0].decode(errors="replace") if isinstance(values, list) else str(values[0])
 
 
 def _single(values: Values) -> _Single | None:

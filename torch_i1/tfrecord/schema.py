@@ -83,7 +83,7 @@ def read_sample(payload: Buffer, schema: Schema) -> dict[str, Any]:
     if schema.image is not None:
         sample["image"] = _image(features, schema.image)
     sample["caption"] = _texts(features, schema.caption)
-    sample["name"] = _name(features, schema.name)
+    sample["name"] = read_name(features, schema.name)
     for name in schema.further_images:
         sample[name] = _image(features, name)
     for name in schema.keep:
@@ -120,7 +120,7 @@ def _texts(features: dict[str, Values], name: str | None) -> list[str]:
     return [value.decode(errors="replace") for value in values]
 
 
-def _name(features: dict[str, Values], name: str | None) -> str:
+def read_name(features: dict[str, Values], name: str | None) -> str:
     values = features.get(name or "", [])
     if not len(values):
         return ""

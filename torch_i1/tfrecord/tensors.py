@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from torch_i1.base.wording import first_line
 from torch_i1.errors import ConfigError, SchemaError
 from torch_i1.tfrecord.example import Values
 
@@ -159,7 +160,7 @@ def _as_array(name: str, value: Any) -> Array | None:
     try:
         array = from_torch(value) if hasattr(value, "detach") else np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise ConfigError(f"The tensor {name!r} cannot be stored: {str(error).splitlines()[0]}") from None
+        raise ConfigError(f"The tensor {name!r} cannot be stored: {first_line(error)}.") from None
     if array.dtype.name in _BITS:  # As JAX makes them, through the package ml_dtypes.
         return array.view(DTYPES[array.dtype.name])
     return array.astype(array.dtype.newbyteorder("="), copy=False)

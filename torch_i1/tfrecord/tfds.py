@@ -13,7 +13,7 @@ METADATA_NAME = "dataset_info.json"
 _SHARD = re.compile(r"[^.].*\.tfrec(?:ords?)?(?:-\d+(?:-of-\d+)?)?(?:\.(?:gz|gzip|zlib|zz))?", re.IGNORECASE)
 _TFDS = re.compile(r"(?P<stem>[^.].*)\.tfrecord-\d+-of-\d+(?:\.\w+)?")
 _NUMBERED = re.compile(r"(?P<before>.*?)(?P<index>[0-9]+)(?P<after>-of-(?P<total>[0-9]{1,6})(?![0-9]).*)")
-_USUAL_SPLITS = frozenset({"train", "test", "validation", "valid", "val", "dev", "eval"})
+USUAL_SPLITS = frozenset({"train", "test", "validation", "valid", "val", "dev", "eval"})
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def split_of(name: str) -> str | None:
     if match is None:
         return None
     dataset, _, split = match["stem"].partition("-")
-    return split or (dataset if dataset in _USUAL_SPLITS else None)
+    return split or (dataset if dataset in USUAL_SPLITS else None)
 
 
 def names_in_split(names: Iterable[str], split: str) -> set[str]:

@@ -20,6 +20,7 @@ from torch_i1.sources.listing.files import select
 from torch_i1.sources.listing.locations import parse_source
 from torch_i1.sources.listing.trees import Trees
 from torch_i1.sources.selection import RuleFiles, Rules, Selection
+from torch_i1.sources.selection.rules import RULES
 from torch_i1.sources.source import Source, parse_mixture
 from torch_i1.sources.source_set import ListedSource
 from torch_i1.storage import Listing, RangeReader
@@ -63,7 +64,7 @@ class CommandSource:
 
     def selecting(self, listing: Listing, schema: Schema, files: RuleFiles | None = None) -> ListedSource:
         """A lone source's listing, with its ``where``, ``exclude`` and ``join``. Sources may share ``files``."""
-        rules = Rules.of(*map(self.settings.get, ("where", "exclude", "join")))
+        rules = Rules.of(**{rule: self.settings.get(rule) for rule in RULES})
         selection = Selection(listing, schema, rules, self.options, files)
         return ListedSource(listing, self.options, self.split, schema, rules, selection)
 

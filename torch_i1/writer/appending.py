@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from torch_i1.base.wording import some
 from torch_i1.errors import ConfigError
 from torch_i1.sources.description import FEATURES_NAME
-from torch_i1.sources.listing.selected import some
 from torch_i1.tfrecord.tfds import METADATA_NAME, appended_template, number_of, parse_metadata
 
 _DIFFERENT = object()

@@ -10,11 +10,11 @@ from torch_i1.base import checks
 from torch_i1.errors import ConfigError, ImageError
 from torch_i1.image import image_size
 from torch_i1.image.geometry import RESAMPLING, have_one_shape, scaled_size
+from torch_i1.image.header import image_format
 from torch_i1.image.pictures import Picture, file_of, fit, view_picture, without_loader_advice
 from torch_i1.image.pillow import load_rgb
 from torch_i1.image.png_encoding import encode_png
 from torch_i1.image.viewing import Viewing, looks_as_stored
-from torch_i1.sources.survey import image_format
 
 PAIR_FITS = ("close", "stretch", "crop")
 

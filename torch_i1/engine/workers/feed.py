@@ -2,13 +2,12 @@
 
 import copyreg
 import io
-import itertools
 import multiprocessing
 import pickle
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
@@ -140,7 +139,7 @@ class _Worker(IterableDataset[_Delivery]):
         signal.signal(signal.SIGINT, lambda *_: None)
         counters, resources, pool = Counters(skipped=self.skipped), Resources(), SharedPool()
         exit_with_parent(self.stop, resources.cancel)
-        news = _changes(counters)
+        news = counters.changes()
         try:
             for number, (batch, position) in enumerate(self.open_chain(counters, resources)):
                 if number == 0:
@@ -150,21 +149,6 @@ class _Worker(IterableDataset[_Delivery]):
             yield _Delivery(next(news), error=error)  # As a value: a DataLoader would bury its message in a traceback.
         resources.close()
         yield _Delivery(next(news))
-
-
-def _changes(counters: Counters) -> Iterator[Counters]:
-    before, known = Counters(), 0
-    while True:
-        now = replace(counters, skipped=dict(itertools.islice(counters.skipped.items(), known, None)))
-        yield Counters(
-            now.bytes - before.bytes,
-            now.retries - before.retries,
-            now.truncated_captions - before.truncated_captions,
-            now.skipped,
-            cache_hits=now.cache_hits - before.cache_hits,
-            cache_misses=now.cache_misses - before.cache_misses,
-        )
-        before, known = now, known + len(now.skipped)
 
 
 class _Array(NamedTuple):

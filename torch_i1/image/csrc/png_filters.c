@@ -1,6 +1,6 @@
 #include "png_filters.h"
 
-enum { NONE, SUB, UP, AVERAGE, PAETH, FILTER_COUNT };
+#include "kernels.h"
 
 static inline int16_t magnitude(int16_t value) { return value < 0 ? -value : value; }
 
@@ -15,15 +15,15 @@ static inline uint8_t paeth(uint8_t left, uint8_t above, uint8_t corner) {
 static void apply(int filter, const uint8_t *left, const uint8_t *corner, size_t length, size_t channels,
                   uint8_t *restrict out) {
     const uint8_t *own = left + channels, *above = corner + channels;
-    if (filter == NONE)
+    if (filter == FILTER_NONE)
         for (size_t i = 0; i < length; i++) out[i] = own[i];
-    if (filter == SUB)
+    if (filter == FILTER_SUB)
         for (size_t i = 0; i < length; i++) out[i] = own[i] - left[i];
-    if (filter == UP)
+    if (filter == FILTER_UP)
         for (size_t i = 0; i < length; i++) out[i] = own[i] - above[i];
-    if (filter == AVERAGE)
+    if (filter == FILTER_AVERAGE)
         for (size_t i = 0; i < length; i++) out[i] = own[i] - (left[i] + above[i]) / 2;
-    if (filter == PAETH)
+    if (filter == FILTER_PAETH)
         for (size_t i = 0; i < length; i++) out[i] = own[i] - paeth(left[i], above[i], corner[i]);
 }
 
@@ -40,11 +40,11 @@ void filter_rows(const uint8_t *padded, size_t height, size_t length, size_t cha
     const size_t stride = channels + length;
     for (size_t row = 0; row < height; row++, padded += stride, out += 1 + length) {
         uint32_t least = 0;
-        for (int filter = NONE; filter < FILTER_COUNT; filter++) {
+        for (int filter = FILTER_NONE; filter <= FILTER_PAETH; filter++) {
             apply(filter, padded + stride, padded, length, channels, out + 1);
             const uint32_t cost = distance_from_zero(out + 1, length);
-            if (filter == NONE || cost < least) least = cost, out[0] = (uint8_t)filter;
+            if (filter == FILTER_NONE || cost < least) least = cost, out[0] = (uint8_t)filter;
         }
-        if (out[0] != FILTER_COUNT - 1) apply(out[0], padded + stride, padded, length, channels, out + 1);
+        if (out[0] != FILTER_PAETH) apply(out[0], padded + stride, padded, length, channels, out + 1);
     }
 }

@@ -9,20 +9,12 @@
 
 enum { CACHE_LINE = 64 };
 
-#ifdef _WIN32
-#include <malloc.h>
-static void *allocate(size_t size) { return _aligned_malloc(size, CACHE_LINE); }
-static void release(void *data) { _aligned_free(data); }
-#else
 static void *allocate(size_t size) {
     void *data;
     return posix_memalign(&data, CACHE_LINE, size) == 0 ? data : NULL;
 }
-static void release(void *data) { free(data); }
-#endif
-
 static void clear(Buffer *buffer) {
-    release(buffer->data);
+    free(buffer->data);
     *buffer = (Buffer){NULL, 0};
 }
 

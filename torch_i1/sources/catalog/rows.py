@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from torch_i1.base.packed import Buffer
 from torch_i1.base.records import Cells, Found
 from torch_i1.errors import ImageError
+from torch_i1.image.decode import size_of
 from torch_i1.image.header import declared_size
 from torch_i1.image.viewing import Viewing, viewed_size
-from torch_i1.sources.survey import size_of
 from torch_i1.tfrecord.cells import read_cells
 from torch_i1.tfrecord.schema import Schema
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from torch_i1.base.packed import Buffer
 from torch_i1.base.records import OVER_LIMIT, UNUSABLE, Found, ReadRange, Segment
+from torch_i1.base.wording import one_line
 from torch_i1.errors import ConfigError
 from torch_i1.sources.containers.held_out import warn_of_column
 from torch_i1.sources.containers.items import Item, Problem
@@ -128,7 +129,7 @@ class ParquetScanner:
                         number += 1
                     reached += len(batch)
             except (pa.ArrowException, OSError, UnicodeError, OverflowError) as error:
-                reason = " ".join(str(error).split())[:200].rstrip(".")
+                reason = one_line(error)
             if number >= group.rows.stop:
                 return
         lost = range(number, group.rows.stop)

@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torch_i1.base.records import ReadRange
+from torch_i1.base.wording import one_line
 from torch_i1.storage import Shard
 from torch_i1.tfrecord.impostors import IMPOSTOR_BYTES, name_impostor
 
@@ -57,7 +58,7 @@ def read_footer(shard: Shard, read: ReadRange) -> Footer:
         metadata = _parse(content)
         footer = Footer(content, metadata.schema.to_arrow_schema(), _groups_of(metadata))
     except (pa.ArrowException, OSError) as error:
-        raise ValueError(f"the Parquet file's footer is damaged ({' '.join(str(error).split()):.200})") from None
+        raise ValueError(f"the Parquet file's footer is damaged ({one_line(error)})") from None
     if not all(0 <= group.start < group.stop <= shard.size for group in footer.groups):
         raise ValueError("the Parquet file's footer is damaged: it names bytes that the file does not have")
     if shard.stamp:

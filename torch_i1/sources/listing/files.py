@@ -9,13 +9,14 @@ from functools import cache
 
 from torch_i1.base.choices import Choices
 from torch_i1.base.records import FOREIGN
+from torch_i1.base.wording import some
 from torch_i1.errors import SourceError
 from torch_i1.sources.containers.held_out import usual_name
 from torch_i1.sources.containers.names import is_parquet, is_tar
 from torch_i1.sources.listing import raw
 from torch_i1.sources.listing.folders.finding import relative
 from torch_i1.sources.listing.patterns import as_written, expand_in, glob, has_wildcard
-from torch_i1.sources.listing.selected import Selection, some
+from torch_i1.sources.listing.selected import Selection
 from torch_i1.sources.listing.splits import split_in
 from torch_i1.sources.listing.tree import Entry, Tree
 from torch_i1.tfrecord import tfds

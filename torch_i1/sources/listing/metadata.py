@@ -4,8 +4,9 @@ import posixpath
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from torch_i1.base.wording import some
 from torch_i1.errors import SourceError
-from torch_i1.sources.listing.selected import Selection, some
+from torch_i1.sources.listing.selected import Selection
 from torch_i1.sources.listing.tree import Entry, Tree
 from torch_i1.storage.shard import AccessError, Shard
 from torch_i1.tfrecord import tfds

@@ -6,13 +6,14 @@ from contextlib import suppress
 from functools import partial
 
 from torch_i1.base.choices import Choices
+from torch_i1.base.wording import some
 from torch_i1.sources.containers.names import is_parquet, is_picture, is_tar
 from torch_i1.sources.containers.parquet_columns import picture_columns
 from torch_i1.sources.containers.parquet_footer import read_footer
 from torch_i1.sources.listing.folders.pictures import PictureFolder, is_table
 from torch_i1.sources.listing.folders.tables import TABLE_SUFFIXES
 from torch_i1.sources.listing.folders.walking import walk
-from torch_i1.sources.listing.selected import Selection, some
+from torch_i1.sources.listing.selected import Selection
 from torch_i1.sources.listing.splits import Splitter
 from torch_i1.sources.listing.tree import Entry, Tree
 from torch_i1.tfrecord.tfds import is_shard_name

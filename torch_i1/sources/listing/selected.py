@@ -1,7 +1,5 @@
 """What a path turns out to name."""
 
-import heapq
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from torch_i1.sources.listing.tree import Entry
@@ -24,10 +22,3 @@ class Selection:
         self.whole_folders |= other.whole_folders
         self.notes += other.notes
         self.bundles += other.bundles
-
-
-def some(names: Iterable[str], limit: int = 5) -> str:
-    """The first few names, for a message."""
-    listed = list(names)
-    rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
-    return ", ".join(heapq.nsmallest(limit, listed)) + rest

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Self
 
 from torch_i1.base.choices import Choices
+from torch_i1.base.wording import some
 from torch_i1.errors import SourceError
 from torch_i1.sources.containers.held_out import split_of_folder, split_of_shard, usual_name
 from torch_i1.sources.containers.names import is_picture
 from torch_i1.sources.listing.folders.finding import relative
-from torch_i1.sources.listing.selected import some
 from torch_i1.sources.listing.tree import Entry
 
 # As in `test_0001.png`. A picture's name is too often its subject to choose a split by it.

@@ -12,6 +12,7 @@ from torch_i1.sources.selection.columns import TIME
 from torch_i1.sources.selection.mapped import Integers
 from torch_i1.sources.selection.name_index import hash_names
 from torch_i1.sources.selection.stored_table import CAPTION_SEPARATOR, StoredTable
+from torch_i1.tables.column_types import is_code
 from torch_i1.tfrecord.chunks import split_cells
 
 KeptType: TypeAlias = np.dtype[Any] | type[str]
@@ -63,8 +64,7 @@ class _Kept:
         if not isinstance(kind, str) or kind in ("bytes", TIME):
             what = {"bytes": "bytes", TIME: "times"}[kind] if isinstance(kind, str) else f"{kind[0]}s"
             raise ConfigError(f"{where} holds {what}, and keep takes numbers and text. Leave it out of keep.")
-        # Digits that are no number, such as 007, are a code, and text on purpose.
-        if (stray := facts.get("stray")) and not (stray.isascii() and stray.isdigit()):
+        if (stray := facts.get("stray")) and not is_code(stray):
             warnings.warn(
                 f"{where} is mostly numbers, but is kept as text, since it holds {stray!r:.80}.", stacklevel=1
             )

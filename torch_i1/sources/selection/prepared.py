@@ -17,7 +17,7 @@ from torch_i1.sources.selection.cache import Draft, Result
 from torch_i1.sources.selection.judging import Judge, Missing, Verdicts
 from torch_i1.sources.selection.name_index import EXAMPLES
 from torch_i1.sources.selection.rules import RULES, Rules
-from torch_i1.sources.selection.wording import quoted
+from torch_i1.sources.selection.wording import quoted, selection_summary
 from torch_i1.storage import Listing
 
 _MAX_THREADS = 8
@@ -44,10 +44,8 @@ class Prepared:
         missing = [Missing(*each) for each in facts["missing"]]
         judge.check_rows(missing, label)
         total, selected = sum(facts["verdicts"]), facts["verdicts"][0]
-        removed = {rule: n for rule, n in zip(RULES, facts["verdicts"][1:], strict=True) if getattr(rules, rule)}
-        summary = f"{label}: {selected:,} of {total:,} records are selected"
-        if removed:
-            summary += "; " + ", ".join(f"{rule} removed {count:,}" for rule, count in removed.items())
+        removed = rules.count_removed(facts["verdicts"])
+        summary = selection_summary(label, selected, total, removed)
         if selected == facts["damaged"] and selected < total:
             raise ConfigError(_nothing_left(summary, facts, judge))
         unmatched: dict[str, int] = {}

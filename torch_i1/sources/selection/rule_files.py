@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch_i1.base.options import PathOrUrl, ReadOptions
+from torch_i1.base.wording import some
 from torch_i1.errors import ConfigError, SourceError
 from torch_i1.sources.listing.locations import parse_source
 from torch_i1.sources.listing.patterns import as_written, expand_in, glob, has_wildcard
-from torch_i1.sources.listing.selected import some
 from torch_i1.sources.listing.tree import Entry, Tree
 from torch_i1.sources.listing.trees import Trees
 from torch_i1.sources.selection.cache import Draft, Result, cached, digest_of

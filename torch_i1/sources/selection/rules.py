@@ -60,6 +60,10 @@ class Rules:
         """Checks what can be checked without reading anything. An iterable is consumed, and paths become absolute."""
         return cls(_check_where(where), _check_exclude(exclude), _check_join(join))
 
+    def count_removed(self, verdicts: Sequence[int] | Counter[int]) -> dict[str, int]:
+        """For each rule in use, from the number of records that have each of a ``Judge``'s codes."""
+        return {rule: verdicts[code] for code, rule in enumerate(RULES, 1) if getattr(self, rule)}
+
     def __bool__(self) -> bool:
         return self.where is not None or self.exclude is not None or bool(self.join)
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from torch_i1.base.wording import one_line
 from torch_i1.errors import ConfigError
 from torch_i1.sources.selection.cache import cached
 from torch_i1.sources.selection.rule_files import Pinned, RuleFiles, open_file
@@ -58,7 +59,7 @@ def blaming(where: str, advice: str) -> Iterator[None]:
     except (pa.ArrowException, OSError, UnicodeError) as error:
         if isinstance(error, MemoryError) or getattr(error, "errno", None):  # These are the machine's.
             raise
-        raise ConfigError(f"{where} cannot be read ({' '.join(str(error).split()):.200}). {advice}.") from None
+        raise ConfigError(f"{where} cannot be read ({one_line(error)}). {advice}.") from None
 
 
 def _is_parquet(reader: RangeReader, file: Shard) -> bool:

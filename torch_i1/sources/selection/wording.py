@@ -1,7 +1,7 @@
 """Phrases that several messages share."""
 
 import difflib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 _COLUMNS_SHOWN = 30
 
@@ -16,3 +16,8 @@ def no_such_column(start: str, name: str, known: Collection[str]) -> str:
     close = difflib.get_close_matches(name, names, n=1)
     advice = f"Did you mean {close[0]!r}?" if close else "Name one of those."
     return f"{start} {name!r}. The columns are {quoted(names[:_COLUMNS_SHOWN])}{rest}. {advice}"
+
+
+def selection_summary(label: str, selected: int, total: int, removed: Mapping[str, int]) -> str:
+    counts = ", ".join(f"{rule} removed {count:,}" for rule, count in removed.items())
+    return f"{label}: {selected:,} of {total:,} records are selected" + f"; {counts}" * bool(counts)

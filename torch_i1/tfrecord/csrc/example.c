@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-/* The tags of length-delimited fields. A Feature's fields 1 to 3 are its bytes, floats and integers. */
-enum { FIELD_1 = 0x0A, FIELD_2 = 0x12, FIELD_3 = 0x1A };
+#include "protobuf_output.h"
+
 enum { MAX_LENGTH_BYTES = 4, MAX_VARINT_BYTES = 10 };
 
 /* Leaves `message` as it is unless that field comes next, whole. */

@@ -9,10 +9,10 @@ from typing import Any
 
 from PIL import Image
 
+from torch_i1.image.header import image_format
 from torch_i1.image.pictures import Picture
 from torch_i1.image.png_encoding import encode_png
 from torch_i1.image.viewing import Viewing
-from torch_i1.sources.survey import image_format
 from torch_i1.tools.aligning.findings import COLUMNS
 from torch_i1.tools.packing.items import Item
 from torch_i1.writer.encoding import Encoder

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from torch_i1.base.wording import first_line
 from torch_i1.config.values import import_object
 from torch_i1.errors import ConfigError
 from torch_i1.text.tokenize import from_pretrained, import_transformers
-from torch_i1.tools.audit.ids import Unusable, brief, written_ids
+from torch_i1.tools.audit.ids import Unusable, written_ids
 
 
 @dataclass
@@ -38,7 +39,7 @@ class AudioEncoder:
             try:
                 self._encode = self._load()
             except Exception as error:  # the user's code, or a repository's, runs here
-                self._failure = brief(error) if isinstance(error, ConfigError) else _describe("load", error)
+                self._failure = first_line(error) if isinstance(error, ConfigError) else _describe("load", error)
         if self._encode is None:
             raise Unusable(f"it has no stored tokens, and cannot be encoded. {self._failure}")
         import torch
@@ -87,7 +88,7 @@ class AudioEncoder:
 
 
 def _describe(action: str, error: Exception) -> str:
-    return f"The encoder failed to {action}: {type(error).__name__}: {brief(error)}"
+    return f"The encoder failed to {action}: {type(error).__name__}: {first_line(error)}"
 
 
 def _takes_waveforms(model: Any) -> bool:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from torch_i1.base.wording import some
 from torch_i1.errors import ConfigError
-from torch_i1.sources.listing.selected import some
 from torch_i1.tables import Row, read_table
 from torch_i1.tools.audit.codebook import Codebook
 from torch_i1.tools.audit.encoder import AudioEncoder

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from torch_i1.base.wording import first_line
+
 USUAL_NAMES = ("audio_codes", "codes", "tokens", "token_ids", "input_ids", "ids")
 _SPEECH_UNITS = re.compile(r"(?:\s*<\|speech_-?\d+\|>)+\s*")
 _NUMBER = r"(?:[-+]?\d+(?:\.\d*)?|(?i:nan))"
@@ -118,10 +120,5 @@ def _to_numpy(tensor: Any) -> NDArray[Any]:
         widened = tensor.double() if tensor.is_floating_point() else tensor
         array: NDArray[Any] = widened.detach().cpu().numpy()
     except (TypeError, RuntimeError) as error:
-        raise Unusable(f"the tensor is of an unsupported type: {brief(error)}") from None
+        raise Unusable(f"the tensor is of an unsupported type: {first_line(error)}") from None
     return array
-
-
-def brief(error: BaseException) -> str:
-    """The first line of another library's error."""
-    return str(error).strip().partition("\n")[0].rstrip(".")[:300] or type(error).__name__

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from torch_i1.base.wording import first_line
 from torch_i1.engine.chunks import BadRecord, ByRow, Examples, Record, Records, Span, Spans
 from torch_i1.engine.options import CaptionChoice
 from torch_i1.engine.stages.captions import choose_captions
@@ -14,7 +15,6 @@ from torch_i1.errors import SchemaError
 from torch_i1.sources.source_set import ListedSource
 from torch_i1.text.captions import POLICIES
 from torch_i1.tfrecord.schema import Schema, read_sample
-from torch_i1.tools.audit.ids import brief
 from torch_i1.tools.audit.tally import Reading
 
 _RECORDS_PARSED_AT_ONCE = 64
@@ -74,7 +74,7 @@ class CaptionReader:
             example = Examples(Spans.of([span]), {"caption": [list(captions)]})
             (chosen,) = choose_captions(example, choices=[choice], dropout=0).columns["caption"]
         except Exception as error:  # the user's code runs here
-            problem = f"the caption function failed: {type(error).__name__}: {brief(error)}"
+            problem = f"the caption function failed: {type(error).__name__}: {first_line(error)}"
             return Reading(name, span.where, problem=problem, key=key)
         # The function may have written a caption of its own.
         texts = texts if chosen in texts else [*texts, chosen]

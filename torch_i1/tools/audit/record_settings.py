@@ -9,12 +9,10 @@ from torch_i1.base.options import ReadOptions
 from torch_i1.config.values import convert, typed
 from torch_i1.engine.options import CaptionChoice, CaptionOptions
 from torch_i1.errors import ConfigError
-from torch_i1.sources.selection.rules import Rules
+from torch_i1.sources.selection.rules import RULES, Rules
 from torch_i1.sources.source import Source, parse_mixture
 from torch_i1.sources.source_set import SourceSet
 from torch_i1.tfrecord.schema import Schema
-
-_RULES = ("where", "exclude", "join")
 
 
 class PlannedSource(NamedTuple):
@@ -35,7 +33,7 @@ def sources_of(name: str, settings: Mapping[str, Any], flags: Mapping[str, Any])
     source = convert("source", settings["source"])
     parts, phases = parse_mixture(source)
     options = ReadOptions.pick(typed(ReadOptions, settings) | {"on_error": "skip"})
-    rules = Rules.of(*(convert(key, settings.get(key)) for key in _RULES))
+    rules = Rules.of(**{rule: convert(rule, settings.get(rule)) for rule in RULES})
     for key in flags.keys() & {"where", "exclude", "caption", "split"}:
         if count := sum(isinstance(part, Source) and getattr(part, key) is not None for part in parts):
             warnings.warn(f"--{key} does not apply to {count} of the sources, which have their own.", stacklevel=1)

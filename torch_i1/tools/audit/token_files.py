@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from torch_i1.tools.audit.ids import USUAL_NAMES, Ids, Unusable, as_ids, brief, exact
+from torch_i1.base.wording import first_line
+from torch_i1.tools.audit.ids import USUAL_NAMES, Ids, Unusable, as_ids, exact
 
 TOKEN_SUFFIXES = (".pt", ".npy", ".safetensors", ".npz", ".bin")
 FLAT_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64")
@@ -76,7 +77,7 @@ def _explaining(path: Path) -> Iterator[None]:
                 "it holds pickled Python objects, which are not loaded as they could run code; "
                 "save a plain tensor or array"
             ) from None
-        detail = "" if isinstance(error, pickle.UnpicklingError) else f" ({brief(error)})"
+        detail = "" if isinstance(error, pickle.UnpicklingError) else f" ({first_line(error)})"
         raise Unusable(f"the file is damaged, or is not a {path.suffix} file{detail}") from None
 
 

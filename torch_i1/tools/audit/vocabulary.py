@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from torch_i1.base.wording import first_line
 from torch_i1.errors import ConfigError
 from torch_i1.text.tokenize import Tokenize, from_pretrained, import_transformers
-from torch_i1.tools.audit.ids import brief
 
 _TEXT_PARTS = ("text_config", "llm_config", "language_config", "text_encoder", "encoder")
 _ADVICE = (
@@ -48,7 +48,7 @@ def embedding_rows(model: str) -> int:
     try:
         config, _ = transformers.PretrainedConfig.get_config_dict(os.path.expanduser(model))
     except Exception as error:  # transformers and the Hub client raise many kinds
-        raise ConfigError(f"The config of {model!r} cannot be read: {brief(error)}. {_ADVICE}") from None
+        raise ConfigError(f"The config of {model!r} cannot be read: {first_line(error)}. {_ADVICE}") from None
     rows = _rows_in(config)
     if rows is None and config.get("model_type") in transformers.CONFIG_MAPPING:
         # The file leaves out what equals its class's default.

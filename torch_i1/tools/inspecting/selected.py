@@ -13,7 +13,6 @@ from torch_i1.order.population import Population
 from torch_i1.sources.catalog import describe_records, load_catalog
 from torch_i1.sources.catalog.beside import beside_path
 from torch_i1.sources.scanner import cells_of
-from torch_i1.sources.selection import RULES
 from torch_i1.sources.source_set import ListedSource
 from torch_i1.storage import Shard
 from torch_i1.tools.inspecting.columns import ColumnSummary, summarize_columns
@@ -61,8 +60,7 @@ def select_from_sample(part: ListedSource, sample: Sequence[tuple[Shard, Found]]
         part.selection.check()
     for shard, group in itertools.groupby(sample, lambda each: each[0]):
         verdicts += part.selection.judge(numbers[shard], [found for _, found in group]).tolist()
-    counts = Counter(verdicts)
-    removed = {rule: counts[code] for code, rule in enumerate(RULES, 1) if getattr(part.rules, rule)}
+    removed = part.rules.count_removed(Counter(verdicts))
     kept = [found for (_, found), verdict in zip(sample, verdicts, strict=True) if not verdict]
     columns = summarize_columns(describe_records(kept, part.schema, cells_of(part.listing.shards[0])))
     return Selected("sample", len(sample), len(kept), removed, len(kept), columns)

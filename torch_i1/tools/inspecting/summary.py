@@ -6,9 +6,11 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
+from torch_i1.image.decode import size_of
+from torch_i1.image.header import image_format
 from torch_i1.sources.index_cache import load_index
 from torch_i1.sources.scanner import scanner_for
-from torch_i1.sources.survey import image_format, kind_of, size_of
+from torch_i1.sources.survey import kind_of
 from torch_i1.storage import Listing
 from torch_i1.tfrecord.tensors import TYPE_SUFFIX, TensorType, type_of
 from torch_i1.tools.inspecting.roles import as_code, guess_schema

@@ -12,9 +12,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from torch_i1.errors import ConfigError, I1Error
+from torch_i1.image.header import image_format
 from torch_i1.sources.containers import exported
 from torch_i1.sources.containers.names import NAME_COLUMN, is_picture
-from torch_i1.sources.survey import image_format
 from torch_i1.storage.staging import Staging, output_folder
 from torch_i1.tfrecord.tensors import Array
 from torch_i1.tools.packing import kept_features

@@ -9,6 +9,7 @@ from itertools import groupby
 
 from torch_i1.base.choices import Choices
 from torch_i1.base.garbage import collection_paused
+from torch_i1.base.wording import some
 from torch_i1.errors import ConfigError, SourceError
 from torch_i1.sources.containers.folders import FolderScanner
 from torch_i1.sources.containers.items import Item, Problem
@@ -18,7 +19,7 @@ from torch_i1.sources.listing.folders.pictures import PictureFolder, is_table
 from torch_i1.sources.listing.folders.walking import walk
 from torch_i1.sources.listing.local_tree import LocalTree
 from torch_i1.sources.listing.raw import names_pictures, select_files, select_shards, select_table, sort_kinds
-from torch_i1.sources.listing.selected import Selection, some
+from torch_i1.sources.listing.selected import Selection
 from torch_i1.sources.listing.tree import Entry
 from torch_i1.sources.scanner import raw_scanner_for
 from torch_i1.sources.selection.table import Table

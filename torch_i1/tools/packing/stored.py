@@ -9,21 +9,21 @@ from dataclasses import replace
 
 from torch_i1.base.records import Found
 from torch_i1.errors import ConfigError, RecordError
+from torch_i1.image.header import image_format
 from torch_i1.image.pictures import without_loader_advice
 from torch_i1.image.pillow import load_rgb
 from torch_i1.image.png_encoding import encode_png
 from torch_i1.image.viewing import Viewing, looks_as_stored, view
 from torch_i1.sources.description import FEATURES_NAME
-from torch_i1.sources.selection import RULES
+from torch_i1.sources.selection.wording import selection_summary
 from torch_i1.sources.source_set import ListedSource
-from torch_i1.sources.survey import image_format
 from torch_i1.storage import Listing, Shard
 from torch_i1.storage.staging import output_folder
 from torch_i1.tfrecord.example import parse_example
 from torch_i1.tfrecord.framing import Buffer
 from torch_i1.tfrecord.schema import Schema, read_sample
 from torch_i1.tfrecord.tensors import read_features
-from torch_i1.tfrecord.tfds import METADATA_NAME, split_of
+from torch_i1.tfrecord.tfds import METADATA_NAME, USUAL_SPLITS, split_of
 from torch_i1.tools.inspecting.records import read_records
 from torch_i1.tools.inspecting.roles import guess_schema, survey_some
 from torch_i1.tools.packing.items import Item, Problem
@@ -31,7 +31,6 @@ from torch_i1.tools.source import CommandSource
 from torch_i1.writer.dataset_writer import DEFAULT_SHARD_BYTES, CopyWriter
 
 _JUDGED_AT_ONCE = 128
-_HELD_OUT = ("test", "validation", "valid", "val", "dev", "eval")
 # What a copy still owes to the people who made the data.
 _CREDITS = ("description", "citation", "location", "redistributionInfo")
 
@@ -83,11 +82,8 @@ def _selected(part: ListedSource, records: Iterable[tuple[Shard, Found]]) -> Ite
             codes = part.selection.judge(numbers[shard], group).tolist()
             verdicts.update(codes)
             yield from ((shard, found) for found, code in zip(group, codes, strict=True) if not code)
-    removed = [
-        f"; {rule} removed {verdicts[code]:,}" for code, rule in enumerate(RULES, 1) if getattr(part.rules, rule)
-    ]
-    summary = f"{part.listing.label}: {verdicts[0]:,} of {verdicts.total():,} records are selected{''.join(removed)}."
-    logging.getLogger("torch_i1").warning("%s", summary)
+    summary = selection_summary(part.listing.label, verdicts[0], verdicts.total(), part.rules.count_removed(verdicts))
+    logging.getLogger("torch_i1").warning("%s.", summary)
 
 
 def _with_joined_captions(item: Item, part: ListedSource) -> Item:
@@ -126,7 +122,7 @@ def open_copy(source: CommandSource, listing: Listing, folder: str, *, overwrite
     features, info = source.sidecar(FEATURES_NAME), source.sidecar(METADATA_NAME)
     writer = CopyWriter(
         folder,
-        split=named if source.split.name == "train" and named in _HELD_OUT else source.split.name,
+        split=named if source.split.name == "train" and named in USUAL_SPLITS else source.split.name,
         shard_bytes=max(DEFAULT_SHARD_BYTES, *(shard.size for shard in shards)),
         overwrite=overwrite,
     )

@@ -1,7 +1,6 @@
 """The samples that a job got, some steps after a saved state or its start."""
 
 import itertools
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +13,8 @@ from torch_i1.loader import I1Loader
 from torch_i1.order.global_order import GlobalOrder, GlobalPosition
 from torch_i1.order.interface import Layout
 from torch_i1.order.lanes import Lanes
-from torch_i1.order.state import State, damaged
+from torch_i1.order.state import State
+from torch_i1.order.stream_order import parse_readers
 from torch_i1.order.stretch import Stretch
 from torch_i1.tools.preview.cards import Card, cards_of, open_loader
 
@@ -83,7 +83,9 @@ class StepFinder:
 
     def _saved_ranks(self, settings: Mapping[str, Any]) -> dict[int, Layout]:
         """A state does not tell lanes from ranks, so the job's settings must."""
-        readers = self._saved_readers()
+        readers = [
+            reader.layout for state in self.states for reader in parse_readers(state["readers"], len(state["sources"]))
+        ]
         saved = readers[0].world_size
         if settings.get("lanes") == saved and readers[0].workers == 1:
             world_size = self._world_size(settings)
@@ -95,14 +97,6 @@ class StepFinder:
                 "If the job has lanes, pass its --config. Otherwise leave --world-size out."
             )
         return {reader.rank: reader for reader in readers}
-
-    def _saved_readers(self) -> list[Layout]:
-        try:
-            entries = [entry for state in self.states for entry in json.loads(state["readers"])]
-            first, *others = (Layout(*(int(entry[name]) for name in Layout._fields)) for entry in entries)
-        except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
-            raise damaged("its readers cannot be parsed") from None
-        return [first, *others]
 
     def _replay(self, settings: dict[str, Any], layouts: Mapping[int, Layout]) -> Iterator[Card]:
         if self.rank is not None and self.rank not in layouts:

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from torch_i1.base.choices import Choices
+from torch_i1.base.wording import some
 from torch_i1.errors import ConfigError
 from torch_i1.sources.containers.names import is_picture
 from torch_i1.sources.listing.folders.finding import Files, relative
 from torch_i1.sources.listing.folders.pairs import names_folders, pair_up, suspect_pairs
 from torch_i1.sources.listing.folders.records import Record, bundle_records
 from torch_i1.sources.listing.folders.tables import TABLE_NAMES, TABLE_SUFFIXES, read_caption_table
-from torch_i1.sources.listing.selected import Selection, some
+from torch_i1.sources.listing.selected import Selection
 from torch_i1.sources.listing.splits import Splitter
 from torch_i1.sources.listing.tree import Entry, Tree
 

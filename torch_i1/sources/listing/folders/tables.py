@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torch_i1.base.choices import Choices
+from torch_i1.base.wording import one_line
 from torch_i1.errors import ConfigError
 from torch_i1.sources.containers import exported
 from torch_i1.sources.containers.names import (
@@ -23,7 +24,7 @@ from torch_i1.sources.listing.folders.records import Record
 from torch_i1.sources.listing.tree import Entry, Tree
 from torch_i1.storage.options import redact
 from torch_i1.tables import Row, captions_in_cell, plain_name, read_table
-from torch_i1.tables.column_types import TEXT, find_local_date, find_spelling
+from torch_i1.tables.column_types import TEXT, find_local_date, find_spelling, is_code
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xlsx", ".txt")
 TABLE_NAMES = {f"metadata.{suffix}" for suffix in ("csv", "tsv", "jsonl", "ndjson", "parquet", "csv.txt", "csv.csv")}
@@ -82,7 +83,7 @@ def _parquet_rows(path: str, content: bytes) -> list[Row]:
     try:
         cells = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False).to_pylist()
     except (pa.ArrowException, OSError) as error:
-        raise ConfigError(f"{path} cannot be read as Parquet ({' '.join(str(error).split()):.200}).") from None
+        raise ConfigError(f"{path} cannot be read as Parquet ({one_line(error)}).") from None
     return [Row(path, number, row, typed=True) for number, row in enumerate(cells, 1)]
 
 
@@ -177,8 +178,7 @@ def _with_types(cells: list[str | None], where: str, *, points_may_group: bool) 
     except ConfigError as error:  # Its numbers could be read in two ways, and may never be needed.
         warnings.warn(f"{error} Until then it is text.", stacklevel=1)
     else:
-        # Digits that are no number, such as 007, are a code, and text on purpose.
-        if stray and not (stray.isascii() and stray.isdigit()):
+        if stray and not is_code(stray):
             warnings.warn(f"{where} has numbers, but is text, since it holds {stray!r:.80}.", stacklevel=1)
         elif spelling is TEXT and (date := find_local_date(column)):
             warnings.warn(
