@@ -106,7 +106,7 @@ def test_export_writes_only_what_is_selected_with_its_joined_captions(run, caplo
     rows = [json.loads(line) for line in Path("out/metadata.jsonl").read_text().splitlines()]
     assert [row["image_name"] for row in rows] == SELECTED
     assert [row["caption"] for row in rows[-4:-2]] == [["new"], ["old"]]
-    assert "10 of 21 records are selected; exclude removed 1; where removed 10" in caplog.text
+    assert "10 of 21 records are selected; exclude removed 1, where removed 10" in caplog.text
 
 
 def test_the_other_commands_take_the_same_config(run):
@@ -127,3 +127,15 @@ def test_sources_without_weights_are_one_pass(run):
         each["selected"]["records"] for each in run("info --config pass.yaml --catalog --json").json["sources"]
     ] == [2, 1]
     assert run("bench --config pass.yaml --batch-size 2 --seconds 0.02 --threads 1 --workers 0").status == 0
+
+
+def test_info_gives_each_sources_warnings_and_repeats_no_counts(run):
+    sources = [
+        "{path: b, schema: {image: jpg, caption: text, name: id},"
+        " join: {path: new.csv, on: id, captions: [better], missing: keep}}",
+        "{path: a, where: score >= 10}",
+    ]
+    put({"two.yaml": f"data:\n  source: [{', '.join(sources)}]\n  batch_size: 2\n  repeat: true\n"})
+    out = run("info --config two.yaml").out
+    assert "new.csv has no row for 4 record(s)" in out
+    assert "records are selected" not in out

@@ -132,6 +132,12 @@ def test_a_late_cell_still_decides_a_columns_type(source, tmp_path):
         selection_of(source, where="b > 0", join=Table(path, on="key")).check()
 
 
+def test_a_column_of_numbers_in_quotes_is_named(source, tmp_path):
+    (path := tmp_path / "t.jsonl").write_text('{"key": "0", "b": "1.5"}\n')
+    with pytest.raises(ConfigError, match=r"The column 'b' is text\. If it has numbers in quotes, cast it"):
+        selection_of(source, where="b > 0", join=Table(path, on="key")).check()
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [

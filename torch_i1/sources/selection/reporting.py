@@ -15,17 +15,18 @@ from torch_i1.sources.selection.stored_table import StoredTable
 from torch_i1.sources.selection.wording import quoted
 
 
-def report(selections: Iterable[Selection]) -> list[str]:
+def report(selections: Iterable[Selection], *, with_counts: bool = True) -> list[str]:
     """The lines of each source that has rules, then one for each list or table with names that match no record.
 
     Where sources share a list or a table, a name counts as unmatched only if none of them has it.
+    ``with_counts=False`` leaves out each source's first line, for a caller that shows those figures itself.
     """
     ruled = [selection for selection in selections if selection.rules]
-    return ruled[0].repairing(partial(_lines, ruled), ruled) if ruled else []
+    return ruled[0].repairing(partial(_lines, ruled, with_counts), ruled) if ruled else []
 
 
-def _lines(selections: list[Selection]) -> list[str]:
-    lines = [line for selection in selections for line in selection.prepare().lines]
+def _lines(selections: list[Selection], with_counts: bool) -> list[str]:
+    lines = [line for selection in selections for line in selection.prepare().lines[0 if with_counts else 1 :]]
     lists: dict[tuple[str, str], Exclusions | StoredTable] = {}
     matches: dict[tuple[str, str], list[tuple[Result, int]]] = defaultdict(list)
     for selection in selections:

@@ -128,8 +128,13 @@ class Scope:
         return self.condition.error(f"names {name!r}, and there are several such columns. Write {choices}.")
 
     def _hint(self) -> str:
-        strays = ((use.name, use.column.result.facts.get("stray")) for use in self.uses if use.column)
-        return "".join(f" The column {name!r} is text, since it holds {cell!r:.80}." for name, cell in strays if cell)
+        return "".join(_why_text(use.name, use.column) for use in self.uses if use.column and use.column.kind == "text")
+
+
+def _why_text(name: str, column: StoredColumn) -> str:
+    if stray := column.result.facts.get("stray"):
+        return f" The column {name!r} is text, since it holds {stray!r:.80}."
+    return f" The column {name!r} is text. If it has numbers in quotes, cast it with ::double."
 
 
 def _without_nan(cells: "pa.Array") -> "pa.Array":

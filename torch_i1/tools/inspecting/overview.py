@@ -60,7 +60,7 @@ class Overview:
         ruled = [part for part in self.parts if part.listed.rules]
         if not all(part.population for part in ruled):
             return []
-        return report(part.listed.selection for part in ruled)[len(ruled) :]
+        return report((part.listed.selection for part in ruled), with_counts=False)
 
     def bucket_report(self) -> "BucketReport | None":
         if self.buckets is None:
