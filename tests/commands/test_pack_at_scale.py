@@ -17,7 +17,7 @@ from tests.commands.support import png, put, records_in, snapshot, tar_of
 from tests.support.data import flip_bit, make_dataset, offsets_in, shards_in
 from tests.trainers import launch
 from torch_i1 import DatasetWriter
-from torch_i1.tools.packing import assembly, inputs, pack, pieces
+from torch_i1.tools.packing import cutting, inputs, pack, pieces
 from torch_i1.writer.encoding import Encoder
 
 PACK = "pack in tars stored out --size none"
@@ -25,10 +25,10 @@ PACK = "pack in tars stored out --size none"
 
 @pytest.fixture(autouse=True)
 def data(in_scratch_folder, monkeypatch):
-    """Twenty records and two problems, in seven stretches."""
-    monkeypatch.setattr(inputs, "_PICTURES_IN_A_STRETCH", 3)
+    """Twenty records and two problems, in seven partitions."""
+    monkeypatch.setattr(inputs, "_PICTURES_IN_A_PARTITION", 3)
     monkeypatch.setattr(pack, "DEFAULT_SHARD_BYTES", 2000)
-    monkeypatch.setattr(assembly, "_READ_BYTES", 700)
+    monkeypatch.setattr(cutting, "_READ_BYTES", 700)
     put({f"in/{n}.png": png(n, (8, 8 + n)) for n in range(7)} | {"in/1.png": b"bad", "in/0.txt": "zero"})
     put({f"tars/{n}.tar": tar_of([(f"{n}-{k}.png", k) for k in range(4)]) for n in range(2)})
     put({"tars/2.tar": b"<html>"})
@@ -113,9 +113,9 @@ def files_to_keep(monkeypatch):
 KEEP = "pack big small huge.tar out --keep-bytes"
 
 
-def test_kept_files_are_written_once_where_their_stretch_is_about_a_shard(run, monkeypatch, files_to_keep):
-    copied, write = [], assembly.Assembly.write
-    monkeypatch.setattr(assembly.Assembly, "write", lambda self, number: (copied.append(number), write(self, number)))
+def test_kept_files_are_written_once_where_their_partition_is_about_a_shard(run, monkeypatch, files_to_keep):
+    copied, write = [], cutting.ShardCutter.write
+    monkeypatch.setattr(cutting.ShardCutter, "write", lambda self, number: (copied.append(number), write(self, number)))
     assert run(KEEP).status == 0
     lengths = [len(offsets_in(shard)) - 1 for shard in shards_in("out")]
     assert (lengths, sorted(copied)) == ([4, 4, 4, 4, 4, 4], [3, 4, 5])
@@ -133,7 +133,7 @@ def test_kept_files_carry_on_after_an_interruption_at_any_file(run, monkeypatch,
 
 
 def interrupt_after_shards(run, monkeypatch, count):
-    write = assembly.Assembly.write
+    write = cutting.ShardCutter.write
 
     def interrupting(self, number):
         if number >= count:
@@ -141,7 +141,7 @@ def interrupt_after_shards(run, monkeypatch, count):
         write(self, number)
 
     with monkeypatch.context() as patch:
-        patch.setattr(assembly.Assembly, "write", interrupting)
+        patch.setattr(cutting.ShardCutter, "write", interrupting)
         assert run(PACK, "--threads", 1).status == 130
 
 
@@ -184,7 +184,7 @@ main(sys.argv[1:])
 
 
 def test_after_a_real_kill_nothing_is_encoded_twice(run, monkeypatch, encoded):
-    monkeypatch.setattr(inputs, "_PICTURES_IN_A_STRETCH", 256)
+    monkeypatch.setattr(inputs, "_PICTURES_IN_A_PARTITION", 256)
     assert subprocess.run([sys.executable, "-c", KILLED, *PACK.split()]).returncode == -signal.SIGKILL
     status, out, _ = run(PACK)
     assert (status, encoded, out.count("Left out ")) == (1, [], 2)

@@ -36,8 +36,8 @@ if TYPE_CHECKING:
 
     from torch_i1.tools.aligning.findings import Row
     from torch_i1.tools.aligning.pairs import Roles
-    from torch_i1.tools.aligning.stretches import AlignedStretches
-    from torch_i1.tools.packing.pack import Packed
+    from torch_i1.tools.aligning.partitions import AlignedPartitions
+    from torch_i1.tools.packing.pack import PackResult
     from torch_i1.tools.ranks import Ranks
 
 EXAMPLE = """
@@ -139,11 +139,11 @@ def _device(name: str, ranks: "Ranks") -> "torch.device":
     return device
 
 
-def _align(args: argparse.Namespace, ranks: "Ranks") -> "tuple[AlignedStretches, Packed]":
+def _align(args: argparse.Namespace, ranks: "Ranks") -> "tuple[AlignedPartitions, PackResult]":
     from torch_i1.align import Align
     from torch_i1.tools.aligning.pairs import Roles, Settings
+    from torch_i1.tools.aligning.partitions import AlignedPartitions
     from torch_i1.tools.aligning.records import lossless_encoder
-    from torch_i1.tools.aligning.stretches import AlignedStretches
     from torch_i1.tools.packing.inputs import Inputs
     from torch_i1.tools.source import CommandSource
 
@@ -152,7 +152,7 @@ def _align(args: argparse.Namespace, ranks: "Ranks") -> "tuple[AlignedStretches,
     viewing, device = pack.viewing_of(args), _device(args.device, ranks)
     with pack.open_packer(args, ranks, lossless_encoder(viewing, source.max_pixels), "Aligning") as packer:
         with ranks.warning_once():
-            inputs = Inputs(args.inputs, source, pack.choices_of(args), args.out).stretches
+            inputs = Inputs(args.inputs, source, pack.choices_of(args), args.out).partitions
             roles = Roles.choose(inputs, args.guide, args.target, args.with_target)
         settings = Settings(
             roles=roles,
@@ -164,12 +164,12 @@ def _align(args: argparse.Namespace, ranks: "Ranks") -> "tuple[AlignedStretches,
         )
         table = Path(args.table).expanduser()
         folder = table.with_name(f".{table.name[:64]}.unfinished")
-        aligned = AlignedStretches(inputs, settings, folder, device=device, threads=args.threads, shown=args.worst)
-        return aligned, packer.run(aligned.stretches)
+        aligned = AlignedPartitions(inputs, settings, folder, device=device, threads=args.threads, shown=args.worst)
+        return aligned, packer.run(aligned.partitions)
 
 
 def _write_findings(
-    args: argparse.Namespace, aligned: "AlignedStretches", table: TextIO, page: TextIO
+    args: argparse.Namespace, aligned: "AlignedPartitions", table: TextIO, page: TextIO
 ) -> Counter[bool]:
     """Returns how many pairs have each verdict."""
     from torch_i1.tools.aligning.findings import Worst
@@ -194,7 +194,7 @@ def _summary(args: argparse.Namespace, verdicts: Counter[bool]) -> str:
     return f"Aligned {verdicts[True]:,} of {counted(verdicts.total(), 'pair')}, with --model {args.model}.{rejected}"
 
 
-def _report(args: argparse.Namespace, packed: "Packed", roles: "Roles", verdicts: Counter[bool]) -> int:
+def _report(args: argparse.Namespace, packed: "PackResult", roles: "Roles", verdicts: Counter[bool]) -> int:
     from torch_i1.tfrecord.schema import Schema
     from torch_i1.tools.aligning.records import MASK
     from torch_i1.tools.inspecting.roles import as_code, can_be_yielded

@@ -15,7 +15,7 @@ The inputs are read as the loader reads them, with these differences:
   A tar may hold links, and a sample's files need not be neighbours. So it is read, or downloaded, twice.
   A tar's files of unknown kinds, such as .npy, are left out with a warning.
 
-Unfinished work is kept in OUT/.torch_i1-unfinished; delete that to give up. It is done a stretch of the input at a
+Unfinished work is kept in OUT/.torch_i1-unfinished; delete that to give up. It is done a part of the input at a
 time: a tar, a Parquet file, a shard or 256 pictures. One whose files or options have changed is packed anew.
 A new OUT appears in one step. In one that existed, a kill during the final renames can leave only some of the
 shards, which `verify` and the loader then report.
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from torch_i1.base.choices import Choices
     from torch_i1.image.viewing import Viewing
     from torch_i1.sources.selection.table import Table
-    from torch_i1.tools.packing.pack import Packed, Packer
+    from torch_i1.tools.packing.pack import Packer, PackResult
     from torch_i1.tools.ranks import Ranks
     from torch_i1.writer.encoding import Encoder
 
@@ -66,7 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         group,
         "--pair-fit",
         ("close", "stretch", "crop"),
-        "close stretches further pictures to the first one's shape if their aspect ratio is within 2%% of it, "
+        "close partitions further pictures to the first one's shape if their aspect ratio is within 2%% of it, "
         "stretch does so at any ratio, and crop crops each by itself",
     )
     add_viewing_arguments(group)
@@ -128,7 +128,7 @@ def run(args: argparse.Namespace) -> int:
         return _report(args, packed) if ranks.is_first else 0
 
 
-def _pack(args: argparse.Namespace, ranks: "Ranks") -> "Packed":
+def _pack(args: argparse.Namespace, ranks: "Ranks") -> "PackResult":
     from torch_i1.tools.packing.inputs import Inputs
     from torch_i1.tools.source import CommandSource
 
@@ -136,8 +136,8 @@ def _pack(args: argparse.Namespace, ranks: "Ranks") -> "Packed":
     with open_packer(args, ranks, _encoder(args, source.max_pixels), "Packing", append=args.append) as packer:
         with ranks.warning_once():
             choices = choices_of(args, joined=join is not None)
-            inputs = Inputs(args.inputs, source, choices, args.out, join, stretch_bytes=packer.stretch_bytes)
-        return packer.run(inputs.stretches)
+            inputs = Inputs(args.inputs, source, choices, args.out, join, partition_bytes=packer.partition_bytes)
+        return packer.run(inputs.partitions)
 
 
 def choices_of(args: argparse.Namespace, *, joined: bool = False) -> "Choices":
@@ -214,7 +214,7 @@ def _encoder(args: argparse.Namespace, max_pixels: int) -> "Encoder":
     return Encoder(images=images, stores_original_size=True)
 
 
-def _report(args: argparse.Namespace, packed: "Packed") -> int:
+def _report(args: argparse.Namespace, packed: "PackResult") -> int:
     outcome, shards, size = packed.outcome, len(packed.shards), sum(shard.size for shard in packed.shards)
     if args.json:
         say_json(folder=args.out if shards else None, shards=shards, bytes=size, **asdict(outcome))

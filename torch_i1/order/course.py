@@ -35,14 +35,14 @@ class Draws(NamedTuple):
     records: Records
 
 
-class Mark(NamedTuple):
+class Bookmark(NamedTuple):
     """Where a track is once it has served ``served`` positions. It saves walking there again."""
 
     served: int
     place: Place
 
 
-Marks: TypeAlias = dict[int, Mark]
+Bookmarks: TypeAlias = dict[int, Bookmark]
 """By track."""
 
 
@@ -68,7 +68,7 @@ def tracks_of(walk: Walk, bucketing: Bucketing, source: int, frontier: Frontier)
 
 
 class Course:
-    """A source without a frontier is pure arithmetic. One with a frontier is walked, onwards from the ``Marks``."""
+    """A source without a frontier is pure arithmetic. One with a frontier is walked, onwards from the ``Bookmarks``."""
 
     def __init__(self, settings: OrderSettings, stretch: Stretch, walks: Sequence[Walk], bucketing: Bucketing) -> None:
         self._settings, self.stretch, self._walks, self._bucketing = settings, stretch, walks, bucketing
@@ -83,13 +83,13 @@ class Course:
     def shape_at(self, position: int) -> Shape | None:
         return self._bucketing.shapes[self.dealer.bucket_at(position)]
 
-    def marks_at(self, position: int, earlier: Marks | None) -> Marks:
+    def marks_at(self, position: int, earlier: Bookmarks | None) -> Bookmarks:
         """From those of an earlier position, or else from the stretch's frontiers."""
         if not self.tracks:
             return {}
         if not earlier:
             counts = self.dealer.counts(self.stretch.since)
-            earlier = {number: Mark(counts[number], track.first) for number, track in self.tracks.items()}
+            earlier = {number: Bookmark(counts[number], track.first) for number, track in self.tracks.items()}
         counts, marks = self.dealer.counts(position), dict(earlier)
         moving = {n: self.tracks[n].skip(mark.place, counts[n] - mark.served) for n, mark in earlier.items()}
         # The tracks move side by side, so that a source's buckets share each block of its walk.
@@ -98,10 +98,10 @@ class Course:
                 if (place := next(places, None)) is None:
                     del moving[number]
                 else:
-                    marks[number] = Mark(counts[number], place)
+                    marks[number] = Bookmark(counts[number], place)
         return marks
 
-    def stretch_at(self, position: int, earlier: Marks | None) -> Stretch:
+    def stretch_at(self, position: int, earlier: Bookmarks | None) -> Stretch:
         """The same stretch, with its frontiers as they are at a position."""
         marks, sources = self.marks_at(position, earlier), list(self.stretch.sources)
         for source, group in itertools.groupby(self.tracks, lambda number: number // self._buckets):
@@ -110,7 +110,7 @@ class Course:
             sources[source] = sources[source]._replace(walked=frontier)
         return self.stretch._replace(sources=tuple(sources), since=position)
 
-    def draw(self, epoch: int, positions: Iterable[int], marks: Marks, end: int) -> tuple[list[Draws], Marks]:
+    def draw(self, epoch: int, positions: Iterable[int], marks: Bookmarks, end: int) -> tuple[list[Draws], Bookmarks]:
         """What fills some ascending positions before ``end``, which are the rows, and the marks at ``end``."""
         most = end + self.stretch.before + max(source.base for source in self.stretch.sources)
         # Python's own integers, where NumPy's could overflow.
@@ -119,7 +119,7 @@ class Course:
         for number, count in enumerate(self.dealer.counts(end) if self.tracks else ()):
             if number in marks and count > marks[number].served:
                 runs[number], place = self.tracks[number].take(marks[number].place, count - marks[number].served)
-                later[number] = Mark(count, place)
+                later[number] = Bookmark(count, place)
         walked = defaultdict(list)
         for number, rows, earlier in self.dealer.locate_all(array):
             if number in marks:

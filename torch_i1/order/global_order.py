@@ -12,7 +12,7 @@ from torch_i1.base.options import OrderOptions
 from torch_i1.errors import ConfigError, StateError
 from torch_i1.order.bucketing import Bucketing
 from torch_i1.order.carrying import carry_over, goes_on
-from torch_i1.order.course import Course, Marks, dealer_for, key_for
+from torch_i1.order.course import Bookmarks, Course, dealer_for, key_for
 from torch_i1.order.dealing import Dealer, SampleDealer
 from torch_i1.order.interface import Layout, Order
 from torch_i1.order.population import Population
@@ -37,7 +37,7 @@ class GlobalPosition(NamedTuple):
     """What some ranks have consumed beyond ``position``."""
     turn: tuple[int, ...] = ()
     """For one of several workers: the global batch, the number of workers, and the steps until its own."""
-    marks: Marks | None = None
+    marks: Bookmarks | None = None
     """Those of this position, or of one shortly before it."""
 
     def has_served(self, position: int) -> bool:

@@ -20,7 +20,7 @@ from torch_i1.order.stretch import SourceState, Stretch
 # Far above any real job, and low enough that a damaged state is refused before it fills the memory.
 _MOST_READERS = _MOST_UNFINISHED_BLOCKS = 2**22
 _MOST_IN_A_BLOCK = 2**40
-Shape = tuple[list[int], list[bool]]
+ShardSizes = tuple[list[int], list[bool]]
 """The sizes of a source's shards, and which of them are compressed."""
 
 
@@ -64,15 +64,15 @@ class StreamOrder(Order[StreamPosition]):
     needs_all_ranks = True
 
     def __init__(
-        self, settings: OrderSettings, shapes: Sequence[Shape], block_bytes: Sequence[int], lanes: Lanes
+        self, settings: OrderSettings, shards: Sequence[ShardSizes], block_bytes: Sequence[int], lanes: Lanes
     ) -> None:
         """Each source is cut into blocks of its ``block_bytes``, unless a loaded state has another size."""
-        self.settings, self._shapes, self.block_bytes, self.lanes = settings, shapes, tuple(block_bytes), lanes
+        self.settings, self._shards, self.block_bytes, self.lanes = settings, shards, tuple(block_bytes), lanes
         self._tables: dict[tuple[int, int], BlockTable] = {}
 
     def table(self, source: int, block_bytes: int) -> BlockTable:
         if (source, block_bytes) not in self._tables:
-            self._tables[source, block_bytes] = BlockTable(*self._shapes[source], block_bytes)
+            self._tables[source, block_bytes] = BlockTable(*self._shards[source], block_bytes)
         return self._tables[source, block_bytes]
 
     def start(self, epoch: int, layout: Layout) -> StreamPosition:
@@ -187,7 +187,7 @@ class StreamOrder(Order[StreamPosition]):
         )
 
     def _count_blocks(self, position: StreamPosition) -> list[int]:
-        return [len(self.table(source, size)) for source, size in enumerate(position.block_bytes[: len(self._shapes)])]
+        return [len(self.table(source, size)) for source, size in enumerate(position.block_bytes[: len(self._shards)])]
 
     def _fresh_reader(self, epoch: int, layout: Layout) -> ReaderPosition:
         serials = [epoch * len(self.table(source, size)) for source, size in enumerate(self.block_bytes)]

@@ -45,15 +45,17 @@ class StreamPlan(Plan):
 
     @cached_property
     def order(self) -> StreamOrder:
-        shapes = []
+        sources = []
         for listing, used in zip(self.sources.listings, self.settings.in_use, strict=True):
-            shapes.append(([each.size for each in listing.shards], [bool(each.compression) for each in listing.shards]))
-            if self.options.repeat and used and not any(shapes[-1][0]):
+            sources.append(
+                ([each.size for each in listing.shards], [bool(each.compression) for each in listing.shards])
+            )
+            if self.options.repeat and used and not any(sources[-1][0]):
                 raise SourceError(f"{listing.label} has no records, so it cannot be repeated.")
         block_bytes = [
-            choose_block_bytes(*shape, self.source_budget, mixed=sum(self.settings.in_use) > 1) for shape in shapes
+            choose_block_bytes(*sizes, self.source_budget, mixed=sum(self.settings.in_use) > 1) for sizes in sources
         ]
-        return StreamOrder(self.settings, shapes, block_bytes, self.lanes)
+        return StreamOrder(self.settings, sources, block_bytes, self.lanes)
 
     def notes(self) -> Sequence[str]:
         """Each pool says what the rules have removed once it has seen a pass."""

@@ -14,10 +14,10 @@ from torch_i1.base.options import PathOrUrl, ReadOptions
 from torch_i1.errors import SourceError
 from torch_i1.order.split import Split
 from torch_i1.sources.listing.content import content_of
+from torch_i1.sources.listing.file_set import FileSet
 from torch_i1.sources.listing.files import select
 from torch_i1.sources.listing.locations import HubLocation, Location, parse_source
 from torch_i1.sources.listing.metadata import Findings, examine
-from torch_i1.sources.listing.selected import Selection
 from torch_i1.sources.listing.tree import Entry, Tree, map_in_threads
 from torch_i1.sources.listing.trees import Trees
 from torch_i1.storage.shard import Listing, Shard
@@ -57,7 +57,7 @@ def list_source(
     )
 
 
-def _select(trees: Trees, location: Location, split: str, choices: Choices) -> tuple[Tree, Selection]:
+def _select(trees: Trees, location: Location, split: str, choices: Choices) -> tuple[Tree, FileSet]:
     try:
         tree, path = trees.open(location)
     except SourceError as error:
@@ -70,13 +70,13 @@ def _select(trees: Trees, location: Location, split: str, choices: Choices) -> t
     return tree, select(tree, path, split, choices)
 
 
-def _examine(parts: list[tuple[Tree, Selection]], choices: Choices) -> tuple[dict[Shard, Tree], Findings]:
+def _examine(parts: list[tuple[Tree, FileSet]], choices: Choices) -> tuple[dict[Shard, Tree], Findings]:
     """The shards in order. Each tree's files are looked at together, however many parts of the source named them."""
     order: dict[str, tuple[Tree, Entry | Shard]] = {}
-    merged: dict[Tree, Selection] = defaultdict(Selection)
-    for tree, selection in parts:
-        merged[tree].extend(selection)
-        named: list[Entry | Shard] = [*selection.files, *selection.bundles]
+    merged: dict[Tree, FileSet] = defaultdict(FileSet)
+    for tree, file_set in parts:
+        merged[tree].extend(file_set)
+        named: list[Entry | Shard] = [*file_set.files, *file_set.bundles]
         for entry in named:
             shard = entry if isinstance(entry, Shard) else tree.shard(entry)
             if (identity := f"{shard.path}\0{shard.name}" if shard.bundle else tree.identity(shard)) in order:
@@ -93,8 +93,8 @@ def _examine(parts: list[tuple[Tree, Selection]], choices: Choices) -> tuple[dic
         }
 
     shards = dict(zip(merged, map_in_threads(look, list(merged)), strict=True))
-    for tree, selection in merged.items():
-        examine(tree, selection, shards[tree], findings)
+    for tree, file_set in merged.items():
+        examine(tree, file_set, shards[tree], findings)
     return {
         entry if isinstance(entry, Shard) else shards[tree][entry]: tree for tree, entry in order.values()
     }, findings

@@ -14,9 +14,9 @@ from torch_i1.errors import SourceError
 from torch_i1.sources.containers.held_out import usual_name
 from torch_i1.sources.containers.names import is_parquet, is_tar
 from torch_i1.sources.listing import raw
+from torch_i1.sources.listing.file_set import FileSet
 from torch_i1.sources.listing.folders.finding import relative
 from torch_i1.sources.listing.patterns import as_written, expand_in, glob, has_wildcard
-from torch_i1.sources.listing.selected import Selection
 from torch_i1.sources.listing.splits import split_in
 from torch_i1.sources.listing.tree import Entry, Tree
 from torch_i1.tfrecord import tfds
@@ -32,7 +32,7 @@ _MAX_DEPTH = 3  # TFDS nests as dataset/config/version.
 _MAX_FOLDERS = 64  # A wrong path, such as a bucket's root, must fail soon.
 
 
-def select(tree: Tree, path: str, split: str, choices: Choices) -> Selection:
+def select(tree: Tree, path: str, split: str, choices: Choices) -> FileSet:
     """The shards that `path` names, sorted by name. There is at least one."""
     label = tree.describe(path)
     if entry := as_written(tree, path):
@@ -50,20 +50,20 @@ def select(tree: Tree, path: str, split: str, choices: Choices) -> Selection:
         raise SourceError(f"{label} matches no shards, only {some(entry.name for entry in matched)}.")
 
     if entry and files and raw.names_pictures(tree, entry):
-        selection = raw.select_table(tree, entry, choices)
+        file_set = raw.select_table(tree, entry, choices)
     elif not files:
-        selection = Selection()
+        file_set = FileSet()
     else:
         chosen = raw.select_files(tree, files, root, label, split, choices)
-        selection = chosen or _of_split(files, split, root, label, picked=True)
-    if selection.bundles and (below := [entry.name for entry in matched if entry.is_folder and "**" not in path]):
-        selection.notes.append(f"{label}: left out the folders {some(below)}. Name their parent to read them too.")
+        file_set = chosen or _of_split(files, split, root, label, picked=True)
+    if file_set.bundles and (below := [entry.name for entry in matched if entry.is_folder and "**" not in path]):
+        file_set.notes.append(f"{label}: left out the folders {some(below)}. Name their parent to read them too.")
     for part in _of_folders(tree, [folder.path for folder in folders], root, split, choices):
-        selection.extend(part)
-    if not selection.files and not selection.bundles and not choices.packing:
-        raise SourceError(" ".join([f"{label} gives no record.", *selection.notes]))
-    selection.files.sort(key=lambda entry: (entry.name, entry.path))
-    return selection
+        file_set.extend(part)
+    if not file_set.files and not file_set.bundles and not choices.packing:
+        raise SourceError(" ".join([f"{label} gives no record.", *file_set.notes]))
+    file_set.files.sort(key=lambda entry: (entry.name, entry.path))
+    return file_set
 
 
 def is_sidecar(name: str) -> bool:
@@ -102,32 +102,32 @@ def _fixed_folder(paths: list[str]) -> str:
     return "/".join(parts[0] for parts in fixed)
 
 
-def _of_split(files: list[Entry], split: str, root: str, label: str, *, picked: bool) -> Selection:
+def _of_split(files: list[Entry], split: str, root: str, label: str, *, picked: bool) -> FileSet:
     """The TFRecords of a split. ``picked`` says that the user named these files, and not just their folder."""
     splits = {found for entry in files if (found := tfds.split_of(entry.name))}
     if not splits:
         return _of_informal_split(files, split, root, label, picked=picked)
     # "train" is the default, so it does not overrule a user who has picked the files of one other split.
     if split == "train" and picked and len(splits) == 1:
-        return Selection(files)
+        return FileSet(files)
     names = tfds.names_in_split((entry.name for entry in files), split)
     if not names:
         raise SourceError(f"{label} has no split {split!r}. Pass one of: {some(splits, 20)}.")
-    return Selection([entry for entry in files if entry.name in names])
+    return FileSet([entry for entry in files if entry.name in names])
 
 
-def _of_informal_split(files: list[Entry], split: str, root: str, label: str, *, picked: bool) -> Selection:
+def _of_informal_split(files: list[Entry], split: str, root: str, label: str, *, picked: bool) -> FileSet:
     """For names such as ``val.tfrecord``. Saved states need "train" to be all of them, so it can only be warned of."""
     splits = {entry: split_in(entry, root) for entry in files}
     held_out = [relative(entry.path, root) for entry, found in splits.items() if found not in (None, "train")]
     if split == "train":
         if not held_out or (picked and len(set(splits.values())) == 1):
-            return Selection(files)
+            return FileSet(files)
         note = (
             f'{label}: {some(held_out)} look(s) held out, and is read as part of "train". '
             'Name only the training files, as with a glob, and read the others with split="test" and the like.'
         )
-        return Selection(files, notes=[note])
+        return FileSet(files, notes=[note])
     if not held_out:
         raise SourceError(
             f"{label} has no split {split!r}: its shards are not named NAME-SPLIT.tfrecord-00000-of-00256. "
@@ -136,7 +136,7 @@ def _of_informal_split(files: list[Entry], split: str, root: str, label: str, *,
     return raw.select_shards(files, root, label, split, Choices(), picked=picked)
 
 
-def _of_folders(tree: Tree, folders: list[str], root: str, split: str, choices: Choices) -> Iterator[Selection]:
+def _of_folders(tree: Tree, folders: list[str], root: str, split: str, choices: Choices) -> Iterator[FileSet]:
     """The folders that a pattern names may themselves be splits, as with ``data/*``."""
     splits = {folder: split_in(Entry(f"{folder}/", True), root) or "train" for folder in folders}
     wanted = usual_name(choices.split or split)
@@ -152,17 +152,17 @@ def _of_folders(tree: Tree, folders: list[str], root: str, split: str, choices: 
         elif split == "train":
             held, label = _folder_shards(tree, folder, split, choices), tree.describe(folder)
             if held.bundles or any(is_tar(entry.name) or is_parquet(entry.name) for entry in held.files):
-                yield Selection(notes=[f'{label} is left out, since it is the split "{found}".'])
+                yield FileSet(notes=[f'{label} is left out, since it is the split "{found}".'])
             else:  # Saved states need these TFRecords.
                 held.notes.append(f'{label} looks held out, and is read as part of "train". Name only the others.')
                 yield held
 
 
-def _folder_shards(tree: Tree, folder: str, split: str, choices: Choices) -> Selection:
+def _folder_shards(tree: Tree, folder: str, split: str, choices: Choices) -> FileSet:
     children = cache(tree.children)
     if not (files := _nearest_shards(tree, folder, split, children)):
-        if selection := raw.select_folder(tree, folder, split, choices, children):
-            return selection
+        if file_set := raw.select_folder(tree, folder, split, choices, children):
+            return file_set
         raise SourceError(_describe_absence(tree, folder, children(folder)))
     root, folder = folder, posixpath.dirname(files[0].path)
     label = tree.describe(folder)

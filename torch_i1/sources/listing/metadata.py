@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from torch_i1.base.wording import some
 from torch_i1.errors import SourceError
-from torch_i1.sources.listing.selected import Selection
+from torch_i1.sources.listing.file_set import FileSet
 from torch_i1.sources.listing.tree import Entry, Tree
 from torch_i1.storage.shard import AccessError, Shard
 from torch_i1.tfrecord import tfds
@@ -24,15 +24,15 @@ class Findings:
     notes: list[str] = field(default_factory=list)
 
 
-def examine(tree: Tree, selection: Selection, shards: dict[Entry, Shard], findings: Findings) -> None:
-    """Add what each folder's names and metadata say about the selection's shards."""
+def examine(tree: Tree, file_set: FileSet, shards: dict[Entry, Shard], findings: Findings) -> None:
+    """Add what each folder's names and metadata say about these shards."""
     folders: dict[str, dict[str, Shard]] = defaultdict(dict)
     for entry, shard in shards.items():
         folders[posixpath.dirname(entry.path)][shard.name] = shard
-    findings.notes += selection.notes
+    findings.notes += file_set.notes
     for folder, by_name in folders.items():
         label = tree.describe(folder)
-        if folder in selection.whole_folders:
+        if folder in file_set.whole_folders:
             _check_names(list(by_name), label, findings)
         splits = _read_metadata(tree, folder, findings.notes) if any(map(tfds.split_of, by_name)) else {}
         for split, info in splits.items():
@@ -41,7 +41,7 @@ def examine(tree: Tree, selection: Selection, shards: dict[Entry, Shard], findin
             names = {name for name in tfds.names_in_split(by_name, split) if tfds.split_of(name) not in others}
             for series in tfds.series_of(sorted(names)).values():
                 _compare(info, [by_name[name] for name in series], label, findings)
-                if info.named_total and folder in selection.whole_folders:
+                if info.named_total and folder in file_set.whole_folders:
                     _check_appended(info, series, label, findings)
 
 

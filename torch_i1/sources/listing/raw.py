@@ -10,10 +10,10 @@ from torch_i1.base.wording import some
 from torch_i1.sources.containers.names import is_parquet, is_picture, is_tar
 from torch_i1.sources.containers.parquet_columns import picture_columns
 from torch_i1.sources.containers.parquet_footer import read_footer
+from torch_i1.sources.listing.file_set import FileSet
 from torch_i1.sources.listing.folders.pictures import PictureFolder, is_table
 from torch_i1.sources.listing.folders.tables import TABLE_SUFFIXES
 from torch_i1.sources.listing.folders.walking import walk
-from torch_i1.sources.listing.selected import Selection
 from torch_i1.sources.listing.splits import Splitter
 from torch_i1.sources.listing.tree import Entry, Tree
 from torch_i1.tfrecord.tfds import is_shard_name
@@ -35,7 +35,7 @@ def sort_kinds(tree: Tree, entries: Sequence[Entry]) -> tuple[list[Entry], list[
 
 def select_folder(
     tree: Tree, root: str, split: str, choices: Choices, children: Callable[[str], list[Entry]]
-) -> Selection | None:
+) -> FileSet | None:
     """The kind of data that has the most bytes in and below a folder. None if it has none."""
     entries, label = walk(tree, root, children), tree.describe(root)
     kinds = dict(zip((_TARS, _PARQUET, _PICTURES), sort_kinds(tree, entries), strict=True))
@@ -46,15 +46,15 @@ def select_folder(
         shards = {*kinds[_TARS], *kinds[_PARQUET]}
         others = [entry for entry in entries if entry not in shards] if shards else entries
         return PictureFolder(tree, root, choices, entries, notes).select_all(others, split)
-    selection = select_shards(kinds[kind], root, label, split, choices, picked=False)
-    selection.notes += notes
-    selection.whole_folders = {posixpath.dirname(entry.path) for entry in selection.files}
-    return selection
+    file_set = select_shards(kinds[kind], root, label, split, choices, picked=False)
+    file_set.notes += notes
+    file_set.whole_folders = {posixpath.dirname(entry.path) for entry in file_set.files}
+    return file_set
 
 
 def select_files(
     tree: Tree, entries: Sequence[Entry], root: str, label: str, split: str, choices: Choices
-) -> Selection | None:
+) -> FileSet | None:
     """Of files that were named or matched, the kind with the most bytes. None if that is no raw kind."""
     kinds = dict(zip((_TARS, _PARQUET, _PICTURES), sort_kinds(tree, entries), strict=True))
     tests = is_tar, is_parquet, is_picture, lambda name: name.lower().endswith(".caption")
@@ -63,9 +63,9 @@ def select_files(
     if kind == _OTHERS or not kinds[kind] or any(is_shard_name(entry.name) for entry in kinds[_OTHERS]):
         return None
     if kind != _PICTURES:
-        selection = select_shards(kinds[kind], root, label, split, choices, picked=True)
-        selection.notes += notes
-        return selection
+        file_set = select_shards(kinds[kind], root, label, split, choices, picked=True)
+        file_set.notes += notes
+        return file_set
     folders = {posixpath.dirname(entry.path) for entry in kinds[kind]} | {root}
     # The text files of one picture that was named are found sooner by asking than by listing its folder.
     folders = set() if label == tree.describe(entries[0].path) else folders
@@ -75,10 +75,10 @@ def select_files(
 
 def select_shards(
     entries: Sequence[Entry], root: str, label: str, split: str, choices: Choices, *, picked: bool
-) -> Selection:
+) -> FileSet:
     notes: list[str] = []
     splitter = Splitter.of(entries, root, label, split, choices, notes, picked=picked)
-    return Selection(list(filter(splitter.takes, entries)), notes=notes)
+    return FileSet(list(filter(splitter.takes, entries)), notes=notes)
 
 
 def names_pictures(tree: Tree, entry: Entry) -> bool:
@@ -88,7 +88,7 @@ def names_pictures(tree: Tree, entry: Entry) -> bool:
     return entry.name.lower().endswith(TABLE_SUFFIXES) and not tree.holds_tfrecords(entry)
 
 
-def select_table(tree: Tree, table: Entry, choices: Choices) -> Selection:
+def select_table(tree: Tree, table: Entry, choices: Choices) -> FileSet:
     root = posixpath.dirname(table.path)
     # Over the network, asking for each file would take longer than listing them all.
     return PictureFolder(tree, root, choices, [] if tree.is_local else walk(tree, root)).select_table(table)

@@ -17,7 +17,7 @@ from torch_i1.sources.selection.columns import ColumnWriter, Kind, StoredColumn,
 from torch_i1.sources.selection.name_index import NameIndex, write_name_index
 from torch_i1.sources.selection.rule_files import RuleFiles
 from torch_i1.sources.selection.table import Table
-from torch_i1.sources.selection.table_files import PARQUET_SUFFIXES, TEXT_SUFFIXES, Batch, blaming, read_batches
+from torch_i1.sources.selection.table_files import PARQUET_SUFFIXES, TEXT_SUFFIXES, TableBatch, blaming, read_batches
 from torch_i1.sources.selection.wording import no_such_column
 from torch_i1.tables import captions_in_cell, find_column, plain_name
 from torch_i1.tables.column_types import TEXT, find_local_date, find_spelling, find_stray
@@ -75,7 +75,7 @@ class StoredTable:
         result = self._files.cached("captions", [*self._key, names], partial(self._write_captions, names))
         return StoredColumn(result, "cells", "bytes")
 
-    def _read(self, names: Sequence[str]) -> "closing[Generator[Batch, None, None]]":
+    def _read(self, names: Sequence[str]) -> "closing[Generator[TableBatch, None, None]]":
         return closing(read_batches(self._files, self._pinned, self.table.on, names))
 
     def _write_names(self, draft: Draft) -> dict[str, Any]:
@@ -84,7 +84,7 @@ class StoredTable:
         layouts: dict[tuple[pa.Schema, bool], str] = {}
         points_may_group = False
 
-        def names(batches: Iterator[Batch]) -> Iterator["pa.Array"]:
+        def names(batches: Iterator[TableBatch]) -> Iterator["pa.Array"]:
             nonlocal points_may_group
             for batch in batches:
                 points_may_group |= batch.points_may_group
@@ -106,7 +106,7 @@ class StoredTable:
             ],
         }
 
-    def _names_in(self, batch: Batch) -> "pa.Array":
+    def _names_in(self, batch: TableBatch) -> "pa.Array":
         import pyarrow as pa
 
         (cells,), on = batch.columns, self.table.on
@@ -181,7 +181,7 @@ class StoredTable:
 
         writer, separator = ColumnWriter(draft, "cells", "bytes"), pa.scalar(CAPTION_SEPARATOR, pa.large_binary())
 
-        def write(batch: Batch) -> None:
+        def write(batch: TableBatch) -> None:
             columns = [_captions_in(batch, *each) for each in zip(names, batch.columns, strict=True)]
             writer.write(pc.binary_join_element_wise(*columns, separator) if columns[1:] else columns[0])
 
@@ -191,7 +191,7 @@ class StoredTable:
         return {}
 
 
-def _captions_in(batch: Batch, name: str, cells: "pa.Array | None") -> "pa.Array":
+def _captions_in(batch: TableBatch, name: str, cells: "pa.Array | None") -> "pa.Array":
     """A cell's captions with separators between them, and no bytes for none."""
     import pyarrow as pa
     import pyarrow.compute as pc

@@ -24,7 +24,7 @@ _ROWS_AT_ONCE = 1 << 14
 _READ_BYTES = 8 * 2**20
 
 
-class Batch(NamedTuple):
+class TableBatch(NamedTuple):
     """Some rows of one file."""
 
     file: Shard
@@ -39,7 +39,7 @@ class Batch(NamedTuple):
     """Whether its CSV file shows signs of a locale in which 1.200 is a whole number."""
 
 
-def read_batches(files: RuleFiles, pinned: Pinned, on: str, wanted: Sequence[str]) -> Generator[Batch, None, None]:
+def read_batches(files: RuleFiles, pinned: Pinned, on: str, wanted: Sequence[str]) -> Generator[TableBatch, None, None]:
     """All rows, always in the same order."""
     with files.open_reader() as reader:
         for file in pinned.files:
@@ -69,7 +69,7 @@ def _is_parquet(reader: RangeReader, file: Shard) -> bool:
     return bool(open_file(reader, file).read(4) == b"PAR1")
 
 
-def _parquet_batches(reader: RangeReader, file: Shard, wanted: Sequence[str]) -> Iterator[Batch]:
+def _parquet_batches(reader: RangeReader, file: Shard, wanted: Sequence[str]) -> Iterator[TableBatch]:
     import pyarrow.parquet as pq
 
     source = open_file(reader, file)
@@ -86,15 +86,15 @@ def _parquet_batches(reader: RangeReader, file: Shard, wanted: Sequence[str]) ->
         if not present:
             total = parquet.metadata.num_rows
             for start in range(0, total, _ROWS_AT_ONCE):
-                yield Batch(file, min(total - start, _ROWS_AT_ONCE), schema, [None] * len(names), True)
+                yield TableBatch(file, min(total - start, _ROWS_AT_ONCE), schema, [None] * len(names), True)
             return
         for batch in parquet.iter_batches(_ROWS_AT_ONCE, columns=present, use_threads=False):
-            yield Batch(file, len(batch), schema, [batch.column(name) if name else None for name in names], True)
+            yield TableBatch(file, len(batch), schema, [batch.column(name) if name else None for name in names], True)
 
 
 def _converted_batches(
     files: RuleFiles, pinned: Pinned, file: Shard, on: str, wanted: Sequence[str]
-) -> Iterator[Batch]:
+) -> Iterator[TableBatch]:
     import pyarrow as pa
 
     key = [file.path, file.size, file.stamp or pinned.version, on]
@@ -103,4 +103,6 @@ def _converted_batches(
         batch = pa.ipc.open_stream(pa.py_buffer(result.files["batches"].read(start, stop))).read_next_batch()
         names = [find_column(name, batch.schema.names, file.path) for name in wanted]
         columns = [batch.column(name) if name else None for name in names]
-        yield Batch(file, len(batch), batch.schema, columns, result.facts["typed"], result.facts["points_may_group"])
+        yield TableBatch(
+            file, len(batch), batch.schema, columns, result.facts["typed"], result.facts["points_may_group"]
+        )

@@ -25,7 +25,7 @@ from torch_i1.tools.aligning.findings import COLUMNS, Exhibit, Row, Worst
 from torch_i1.tools.aligning.records import MATRIX, pictures_of, rewritten
 from torch_i1.tools.aligning.report import draw_exhibit
 from torch_i1.tools.packing.items import Item, Problem
-from torch_i1.tools.packing.pieces import Stretch
+from torch_i1.tools.packing.pieces import Partition
 
 # Pairs wait to be searched together until their guides have this many pixels.
 _PIXELS_AT_ONCE = 2**21
@@ -43,9 +43,9 @@ class Roles(NamedTuple):
     followers: tuple[str, ...]
 
     @classmethod
-    def choose(cls, inputs: Sequence[Stretch], guide: str, target: str | None, followers: Sequence[str]) -> "Roles":
+    def choose(cls, inputs: Sequence[Partition], guide: str, target: str | None, followers: Sequence[str]) -> "Roles":
         """Checks the names against the first records, so that a wrong one is one message."""
-        entries = itertools.chain.from_iterable(stretch.read() for stretch in inputs)
+        entries = itertools.chain.from_iterable(partition.read() for partition in inputs)
         items = itertools.islice((each for each in entries if isinstance(each, Item)), _RECORDS_TO_LOOK_AT)
         present = list(dict.fromkeys(name for item in items for name in pictures_of(item)))
         others = [name for name in present if name != guide and name not in followers]

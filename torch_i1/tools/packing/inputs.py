@@ -15,11 +15,11 @@ from torch_i1.sources.containers.folders import FolderScanner
 from torch_i1.sources.containers.items import Item, Problem
 from torch_i1.sources.containers.names import is_picture
 from torch_i1.sources.listing import list_source
+from torch_i1.sources.listing.file_set import FileSet
 from torch_i1.sources.listing.folders.pictures import PictureFolder, is_table
 from torch_i1.sources.listing.folders.walking import walk
 from torch_i1.sources.listing.local_tree import LocalTree
 from torch_i1.sources.listing.raw import names_pictures, select_files, select_shards, select_table, sort_kinds
-from torch_i1.sources.listing.selected import Selection
 from torch_i1.sources.listing.tree import Entry
 from torch_i1.sources.scanner import raw_scanner_for
 from torch_i1.sources.selection.table import Table
@@ -27,21 +27,21 @@ from torch_i1.storage import Listing, Shard
 from torch_i1.storage.bundle import Bundle
 from torch_i1.tfrecord.tfds import is_shard_name
 from torch_i1.tools.packing.joining import JoinedTable
-from torch_i1.tools.packing.pieces import Stretch
+from torch_i1.tools.packing.pieces import Partition
 from torch_i1.tools.packing.stored import read_stored, refuse_to_replace, stored_schema
 from torch_i1.tools.source import CommandSource
 
-_PICTURES_IN_A_STRETCH = 256
+_PICTURES_IN_A_PARTITION = 256
 
 
 class Inputs:
-    """The stretches of all of ``pack``'s inputs, in an order that no filesystem changes.
+    """The partitions of all of ``pack``'s inputs, in an order that no filesystem changes.
 
     Every input is listed and checked at the start, so that a mistake in the last does not wait for the first to be
     packed. Pictures, tars and shards are read only as their entries are taken.
 
     It lists and scans as the loader does, but takes all kinds of data that a local folder has, and not just one.
-    A folder's stretches have a few hundred pictures, or with ``stretch_bytes`` files of about that size in all.
+    A folder's partitions have a few hundred pictures, or with ``partition_bytes`` files of about that size in all.
     """
 
     def __init__(
@@ -52,18 +52,18 @@ class Inputs:
         output: str,
         join: Table | None = None,
         *,
-        stretch_bytes: int | None = None,
+        partition_bytes: int | None = None,
     ) -> None:
-        self.stretches: list[Stretch] = []
+        self.partitions: list[Partition] = []
         self._source, self._choices, self._output = source, choices, output
-        self._stretch_bytes = stretch_bytes
+        self._partition_bytes = partition_bytes
         self._tree = LocalTree(source.options.retry_for)
         with collection_paused():
             for name in names:
                 self._add(name)
         if join:
             joined = JoinedTable(join, source.options)
-            self.stretches = list(map(joined.join, self.stretches))
+            self.partitions = list(map(joined.join, self.partitions))
 
     def _add(self, name: str) -> None:
         path = name if os.path.lexists(name) else os.path.expanduser(name)
@@ -110,11 +110,11 @@ class Inputs:
         self._add_selected(chosen := select_shards(entries, root, root, "train", self._choices, picked=False))
         self._add_listed([os.path.abspath(entry.path) for entry in chosen.files])
 
-    def _add_selected(self, selection: Selection | None) -> None:
-        assert selection is not None
-        for note in selection.notes:
+    def _add_selected(self, file_set: FileSet | None) -> None:
+        assert file_set is not None
+        for note in file_set.notes:
             warnings.warn(note, stacklevel=1)
-        self._add_raw(selection.bundles)
+        self._add_raw(file_set.bundles)
 
     def _add_listed(self, name: str | list[str]) -> None:
         listing = list_source(name, choices=self._choices, **vars(self._source.options))
@@ -136,23 +136,23 @@ class Inputs:
             return read_stored(self._source, Listing((shard,), listing.label), lambda _: None, schema=schema())
 
         for shard, count in zip(listing.shards, counts, strict=True):
-            self._add_stretch(shard, partial(read, shard), count)
+            self._add_partition(shard, partial(read, shard), count)
         self._add_problems([Problem(name, "the shard is missing") for name in listing.missing])
 
     def _add_raw(self, shards: Sequence[Shard]) -> None:
         for shard in shards:
             if not shard.bundle:
-                self._add_stretch(shard, partial(self._read_raw, shard), None)
+                self._add_partition(shard, partial(self._read_raw, shard), None)
                 continue
             for numbers in map(range, starts := self._starts_in(shard.bundle), starts[1:]):
-                self._add_stretch((shard, numbers), partial(self._read_raw, shard, numbers), len(numbers))
+                self._add_partition((shard, numbers), partial(self._read_raw, shard, numbers), len(numbers))
 
     def _starts_in(self, bundle: Bundle) -> list[int]:
-        """The first record of each stretch, and then the end."""
-        if not self._stretch_bytes:
-            return [*range(0, len(bundle), _PICTURES_IN_A_STRETCH), len(bundle)]
+        """The first record of each partition, and then the end."""
+        if not self._partition_bytes:
+            return [*range(0, len(bundle), _PICTURES_IN_A_PARTITION), len(bundle)]
         size = int(bundle.edges[-1])
-        parts = max(1, round(size / self._stretch_bytes))
+        parts = max(1, round(size / self._partition_bytes))
         return [*sorted({bundle.number_at(size * part // parts) for part in range(parts)}), len(bundle)]
 
     def _read_raw(self, shard: Shard, numbers: range | None = None) -> Iterator[Item | Problem]:
@@ -162,8 +162,8 @@ class Inputs:
 
     def _add_problems(self, problems: Sequence[Problem]) -> None:
         if problems:
-            self._add_stretch(problems, lambda: problems, len(problems))
+            self._add_partition(problems, lambda: problems, len(problems))
 
-    def _add_stretch(self, what: object, read: Callable[[], Iterable[Item | Problem]], count: int | None) -> None:
+    def _add_partition(self, what: object, read: Callable[[], Iterable[Item | Problem]], count: int | None) -> None:
         """A shard's ``repr`` has its path, size and stamp, and no secret."""
-        self.stretches.append(Stretch((what, self._choices, self._source.max_record_bytes), read, count))
+        self.partitions.append(Partition((what, self._choices, self._source.max_record_bytes), read, count))

@@ -17,7 +17,7 @@ from torch_i1.sources.selection.name_index import hash_names
 from torch_i1.sources.selection.stored_table import StoredTable
 from torch_i1.sources.selection.table import Table
 from torch_i1.sources.selection.wording import quoted
-from torch_i1.tools.packing.pieces import Stretch
+from torch_i1.tools.packing.pieces import Partition
 
 # Items from tars hold their pictures' bytes while they wait.
 _JOINED_AT_ONCE = 32
@@ -40,9 +40,9 @@ class JoinedTable:
         columns = [*map(stored.column, table.keep), *([stored.captions()] if table.captions else [])]
         self._identity = table, stored.index.result.digest, [column.result.digest for column in columns]
 
-    def join(self, stretch: Stretch) -> Stretch:
-        count = None if self._table.missing == "drop" else stretch.count
-        return Stretch((stretch.identity, self._identity), lambda: self._apply(stretch.read()), count)
+    def join(self, partition: Partition) -> Partition:
+        count = None if self._table.missing == "drop" else partition.count
+        return Partition((partition.identity, self._identity), lambda: self._apply(partition.read()), count)
 
     def _apply(self, entries: Iterable[Item | Problem]) -> Iterator[Item | Problem]:
         """An item without a row is listed as left out, kept as it is or dropped, as ``missing`` says."""

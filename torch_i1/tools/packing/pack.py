@@ -1,9 +1,9 @@
 """From the input to a published dataset, on any number of ranks, carrying on from what an earlier run finished.
 
-The ranks encode stretches of the input into pieces, and then copy those into shards. Neither step depends on who
+The ranks encode partitions of the input into pieces, and then copy those into shards. Neither step depends on who
 takes what, so the dataset is the same for any number of ranks and kills.
 
-Files that are kept as they are need no encoding, so that copy would halve the speed. Their stretches are as large
+Files that are kept as they are need no encoding, so that copy would halve the speed. Their partitions are as large
 as shards, and their pieces become the shards.
 """
 
@@ -18,9 +18,9 @@ from torch_i1.base.parallel import in_order
 from torch_i1.errors import ConfigError
 from torch_i1.sources.catalog import BESIDE_FOLDER
 from torch_i1.storage.staging import Staging, staging_path
-from torch_i1.tools.packing.assembly import Assembly
+from torch_i1.tools.packing.cutting import ShardCutter
 from torch_i1.tools.packing.items import Outcome, Problem
-from torch_i1.tools.packing.pieces import Piece, Stretch, write_pieces
+from torch_i1.tools.packing.pieces import Partition, Piece, write_pieces
 from torch_i1.tools.packing.shard_notes import has_notes, survey_path
 from torch_i1.tools.ranks import Ranks
 from torch_i1.writer.dataset_writer import DEFAULT_SHARD_BYTES
@@ -33,7 +33,7 @@ _SHARD_LEEWAY = 16
 
 
 @dataclass(frozen=True)
-class Packed:
+class PackResult:
     outcome: Outcome
     shards: Sequence[StagedShard]
     """Empty if there was no record, and nothing was written."""
@@ -53,45 +53,45 @@ class Packer:
     advance: Callable[[int], object]
 
     @property
-    def stretch_bytes(self) -> int | None:
-        """How large a folder's stretches should be, if their pieces are to become shards."""
+    def partition_bytes(self) -> int | None:
+        """How large a folder's partitions should be, if their pieces are to become shards."""
         return DEFAULT_SHARD_BYTES if self.encoder.images.keep_bytes and not self.shards else None
 
     @property
     def _shard_sizes(self) -> range:
         """Those at which a piece is left as a shard. Smaller ones are joined, and larger ones are cut."""
-        usual = self.stretch_bytes
+        usual = self.partition_bytes
         return range(usual // _SHARD_LEEWAY, usual * _SHARD_LEEWAY) if usual else range(0)
 
-    def run(self, stretches: Sequence[Stretch]) -> Packed:
-        pieces, ranks = self._pieces(stretches), self.ranks
+    def run(self, partitions: Sequence[Partition]) -> PackResult:
+        pieces, ranks = self._pieces(partitions), self.ranks
         ranks.check_alike(hashlib.sha256(ascii([each.account_path for each in pieces]).encode()).digest(), "input")
         with self._staging() as staging:
             self._encode(pieces, ranks.gather(self._take_stock(staging, pieces) if staging else [])[0])
             ranks.wait_for_all()
-            assembly = self._assembly(pieces)
-            own = ranks.share(ranks.gather(assembly.unwritten() if staging else [])[0])
+            cutter = self._cutter(pieces)
+            own = ranks.share(ranks.gather(cutter.unwritten() if staging else [])[0])
             threads = min(self.threads, _MOST_COPYING_THREADS)
-            list(in_order(assembly.write, own, threads=threads, ahead=threads, abort=lambda: None))
+            list(in_order(cutter.write, own, threads=threads, ahead=threads, abort=lambda: None))
             ranks.wait_for_all()
-            if staging and assembly.shards:
-                self.destination.warn_of(self.destination.publish(staging, assembly.shards, assembly.survey()))
+            if staging and cutter.shards:
+                self.destination.warn_of(self.destination.publish(staging, cutter.shards, cutter.survey()))
             elif staging:
                 staging.discard()
-        return Packed(assembly.outcome, assembly.shards)
+        return PackResult(cutter.outcome, cutter.shards)
 
-    def _pieces(self, stretches: Sequence[Stretch]) -> list[Piece]:
+    def _pieces(self, partitions: Sequence[Partition]) -> list[Piece]:
         # Another release of either may give other pixels.
         settings = ascii((self.encoder, self._shard_sizes, version("torch_i1"), version("pillow")))
         folder, pieces, seen = staging_path(self.destination.folder), [], Counter[str]()
-        for stretch in stretches:
-            seen[identity := ascii(stretch.identity)] += 1
-            pieces.append(Piece.of(stretch, seen[identity], settings, folder))
+        for partition in partitions:
+            seen[identity := ascii(partition.identity)] += 1
+            pieces.append(Piece.of(partition, seen[identity], settings, folder))
         return pieces
 
-    def _assembly(self, pieces: Sequence[Piece]) -> Assembly:
+    def _cutter(self, pieces: Sequence[Piece]) -> ShardCutter:
         folder = staging_path(self.destination.folder)
-        return Assembly(pieces, folder, self.shards, DEFAULT_SHARD_BYTES, self._shard_sizes)
+        return ShardCutter(pieces, folder, self.shards, DEFAULT_SHARD_BYTES, self._shard_sizes)
 
     @contextmanager
     def _staging(self) -> Iterator[Staging | None]:
@@ -113,8 +113,8 @@ class Packer:
         """Clears away what is of no use to this run. Returns the numbers of the pieces that are still to be made."""
         done = [piece for piece in pieces if piece.account_path.exists()]
         names = set[str]()
-        if len(done) == len(pieces) and (assembly := self._assembly(pieces)).can_finish():
-            names = {*assembly.file_names(), BESIDE_FOLDER}
+        if len(done) == len(pieces) and (cutter := self._cutter(pieces)).can_finish():
+            names = {*cutter.file_names(), BESIDE_FOLDER}
         else:
             done = [piece for piece in done if piece.has_records()]
         for piece in done:
@@ -133,7 +133,7 @@ class Packer:
         earlier, own = Outcome(), [pieces[number] for number in self.ranks.share(to_do)]
         for number in sorted(set(range(len(pieces))).difference(to_do)) if self.ranks.is_first else ():
             earlier.add(pieces[number].read_account().outcome)
-        counts = [piece.stretch.count for piece in own]
+        counts = [piece.partition.count for piece in own]
         self.on_start(None if None in counts else sum(filter(None, counts)), earlier.records)
         for problem in earlier.problems:
             self.on_problem(problem)

@@ -1,4 +1,4 @@
-"""``pack``'s first half: each stretch of the input becomes a file of encoded records, which outlives a kill."""
+"""``pack``'s first half: each partition of the input becomes a file of encoded records, which outlives a kill."""
 
 import hashlib
 import json
@@ -27,7 +27,7 @@ _KEPT_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Partition:
     """As much of the input as can be read by itself: a tar, a shard, or some of a folder's pictures."""
 
     identity: object
@@ -45,18 +45,18 @@ class Account(NamedTuple):
 
 @dataclass(frozen=True)
 class Piece:
-    """A stretch's two files in the staging folder. Their name covers all that they depend on, so none is ever stale."""
+    """A partition's two files in the staging folder. Their name covers all they depend on, so none is ever stale."""
 
-    stretch: Stretch
+    partition: Partition
     records_path: Path
     account_path: Path
     """It is written last, and stays once the records have gone into shards."""
 
     @classmethod
-    def of(cls, stretch: Stretch, place: int, settings: str, folder: Path) -> "Piece":
-        """``place`` tells apart equal stretches, as when an input is named twice."""
-        name = hashlib.sha256(ascii((stretch.identity, place, settings)).encode()).hexdigest()[:32]
-        return cls(stretch, folder / f"{name}.records", folder / f"{name}.json")
+    def of(cls, partition: Partition, place: int, settings: str, folder: Path) -> "Piece":
+        """``place`` tells apart equal partitions, as when an input is named twice."""
+        name = hashlib.sha256(ascii((partition.identity, place, settings)).encode()).hexdigest()[:32]
+        return cls(partition, folder / f"{name}.records", folder / f"{name}.json")
 
     def has_records(self) -> bool:
         """Whether they are still there, at their full length. It needs the account."""
@@ -89,7 +89,7 @@ def write_pieces(
     def entries() -> Iterator[Item | Problem | None]:
         try:
             for piece in pieces:
-                yield from piece.stretch.read()
+                yield from piece.partition.read()
                 yield None  # Ends the piece. The threads run on into the next meanwhile.
         except (Exception, KeyboardInterrupt) as error:
             # Reading runs ahead of writing. The error waits its turn, so the pieces before it are finished and kept.

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from torch_i1.base.choices import Choices
 from torch_i1.sources.containers.names import feature_names
 from torch_i1.sources.listing.folders.finding import Files, relative
-from torch_i1.sources.listing.folders.records import Record
+from torch_i1.sources.listing.folders.records import ListedRecord
 from torch_i1.sources.listing.tree import Entry
 
 # More folders than this with the same names are classes whose pictures were numbered.
@@ -21,7 +21,7 @@ def names_folders(pictures: Sequence[Entry], root: str, choices: Choices) -> boo
     return folders.issuperset(choices.image_columns)
 
 
-def pair_up(pictures: Sequence[Entry], root: str, files: Files, choices: Choices) -> Iterator[Record]:
+def pair_up(pictures: Sequence[Entry], root: str, files: Files, choices: Choices) -> Iterator[ListedRecord]:
     """The suffixes may differ. A record has its main picture's name, and the text files of the first that has any."""
     labels, describe = choices.image_columns, files.tree.describe
     features = feature_names(labels) if choices.packing else labels
@@ -38,10 +38,10 @@ def pair_up(pictures: Sequence[Entry], root: str, files: Files, choices: Choices
         texts = [files.texts_of(entry) for label in labels for entry in found.get(label, ())]
         if odd := next((label for label in labels if len(found.get(label, ())) != 1), None):
             problem = f"{odd}/ has {'several pictures' if odd in found else 'no picture'} of that name"
-            yield Record(describe(main.path), problem=problem)
+            yield ListedRecord(describe(main.path), problem=problem)
         else:
             chosen = {feature: found[label][0] for feature, label in zip(features, labels, strict=True)}
-            yield Record(describe(main.path), relative(main.path, root), chosen, next(filter(None, texts), {}))
+            yield ListedRecord(describe(main.path), relative(main.path, root), chosen, next(filter(None, texts), {}))
 
 
 def suspect_pairs(pictures: Sequence[Entry], label: str, choices: Choices) -> list[str]:

@@ -10,11 +10,11 @@ from torch_i1.base.choices import Choices
 from torch_i1.base.wording import some
 from torch_i1.errors import ConfigError
 from torch_i1.sources.containers.names import is_picture
+from torch_i1.sources.listing.file_set import FileSet
 from torch_i1.sources.listing.folders.finding import Files, relative
 from torch_i1.sources.listing.folders.pairs import names_folders, pair_up, suspect_pairs
-from torch_i1.sources.listing.folders.records import Record, bundle_records
+from torch_i1.sources.listing.folders.records import ListedRecord, bundle_records
 from torch_i1.sources.listing.folders.tables import TABLE_NAMES, TABLE_SUFFIXES, read_caption_table
-from torch_i1.sources.listing.selected import Selection
 from torch_i1.sources.listing.splits import Splitter
 from torch_i1.sources.listing.tree import Entry, Tree
 
@@ -40,29 +40,29 @@ class PictureFolder:
     def __post_init__(self) -> None:
         self._files, self._label = Files(self.tree, self.listed), self.tree.describe(self.root)
 
-    def select_all(self, entries: Sequence[Entry], split: str) -> Selection:
+    def select_all(self, entries: Sequence[Entry], split: str) -> FileSet:
         """``entries`` are the files that are neither tars nor Parquet shards, and are all accounted for."""
         pictures = [entry for entry in entries if is_picture(entry.path)]
         splitter = Splitter.of(pictures, self.root, self._label, split, self.choices, self.notes)
-        selection = self._select(self._records(pictures, list(filter(is_table, entries)), splitter))
+        file_set = self._select(self._records(pictures, list(filter(is_table, entries)), splitter))
         self._note_other_files(entries)
-        return selection
+        return file_set
 
-    def select_some(self, pictures: Sequence[Entry], split: str) -> Selection:
+    def select_some(self, pictures: Sequence[Entry], split: str) -> FileSet:
         """Those that a pattern has picked."""
         splitter = Splitter.of(pictures, self.root, self._label, split, self.choices, self.notes, picked=True)
         wanted, records = set(pictures), self._records(pictures, list(filter(is_table, self.listed)), splitter)
         return self._select(record for record in records if not wanted.isdisjoint(record.pictures.values()))
 
-    def select_table(self, table: Entry) -> Selection:
+    def select_table(self, table: Entry) -> FileSet:
         return self._select(
             read_caption_table(table, self.root, self._files, self.choices), self.tree.describe(table.path)
         )
 
-    def _select(self, records: Iterable[Record], label: str | None = None) -> Selection:
+    def _select(self, records: Iterable[ListedRecord], label: str | None = None) -> FileSet:
         bare: list[str] = []
 
-        def noting() -> Iterator[Record]:
+        def noting() -> Iterator[ListedRecord]:
             for record in records:
                 if not (record.problem or record.captions or record.texts):
                     bare.append(record.name)
@@ -71,9 +71,11 @@ class PictureFolder:
         shards = bundle_records(self.tree, label or self._label, noting(), self.choices)
         if bare and not self.choices.packing:  # That counts them itself, once it has read the text files.
             self.notes.append(f"{self._label}: no caption was found for {len(bare):,} picture(s): {some(bare)}.")
-        return Selection(bundles=shards, notes=self.notes)
+        return FileSet(bundles=shards, notes=self.notes)
 
-    def _records(self, pictures: Sequence[Entry], tables: Sequence[Entry], splitter: Splitter) -> Iterator[Record]:
+    def _records(
+        self, pictures: Sequence[Entry], tables: Sequence[Entry], splitter: Splitter
+    ) -> Iterator[ListedRecord]:
         files, describe, by_folder = self._files, self.tree.describe, _by_folder(self.tree, tables)
         for table in tables:
             files.used.add(table.path)
@@ -89,7 +91,7 @@ class PictureFolder:
                 files.texts_of(picture)
             elif table_path := _table_above(picture.path, by_folder):
                 files.used.add(picture.path)
-                unlisted.append(Record(describe(picture.path), problem=f"no usable row of {table_path} names it"))
+                unlisted.append(ListedRecord(describe(picture.path), problem=f"no usable row of {table_path} names it"))
             else:
                 loose.append(picture)
         yield from self._loose(loose)
@@ -99,7 +101,7 @@ class PictureFolder:
             names = some(record.where for record in unlisted)
             self.notes.append(f"{self._label}: left out {len(unlisted):,} picture(s) that no table names: {names}.")
 
-    def _loose(self, pictures: Sequence[Entry]) -> Iterator[Record]:
+    def _loose(self, pictures: Sequence[Entry]) -> Iterator[ListedRecord]:
         if names_folders(pictures, self.root, self.choices):
             yield from pair_up(pictures, self.root, self._files, self.choices)
             return
@@ -109,7 +111,7 @@ class PictureFolder:
         for picture in pictures:
             self._files.used.add(picture.path)
             where, name = self.tree.describe(picture.path), relative(picture.path, self.root)
-            yield Record(where, name, {"image": picture}, self._files.texts_of(picture))
+            yield ListedRecord(where, name, {"image": picture}, self._files.texts_of(picture))
 
     def _note_other_files(self, entries: Sequence[Entry]) -> None:
         others = [

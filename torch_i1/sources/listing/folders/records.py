@@ -20,7 +20,7 @@ from torch_i1.storage.shard import Shard
 _SHARD_RECORDS = 8192
 
 
-class Record(NamedTuple):
+class ListedRecord(NamedTuple):
     """Files and what a table says of them, or with a ``problem`` a place that gives no record."""
 
     where: str
@@ -33,7 +33,7 @@ class Record(NamedTuple):
     problem: str | None = None
 
 
-def bundle_records(tree: Tree, label: str, records: Iterable[Record], choices: Choices) -> list[Shard]:
+def bundle_records(tree: Tree, label: str, records: Iterable[ListedRecord], choices: Choices) -> list[Shard]:
     """A shard is named after its records, so a folder that is moved or copied keeps its keys."""
     shards: list[Shard] = []
     groups = (_group(tree, record) for record in records)
@@ -48,7 +48,7 @@ def bundle_records(tree: Tree, label: str, records: Iterable[Record], choices: C
     return shards
 
 
-def _group(tree: Tree, record: Record) -> Group:
+def _group(tree: Tree, record: ListedRecord) -> Group:
     entries, problem = [*record.pictures.values(), *record.texts.values(), *record.tensors.values()], record.problem
     if odd := next((entry for entry in entries if entry.size < 0), None):
         problem = f"{odd.name} is a broken link, a pipe or a device, not a file"

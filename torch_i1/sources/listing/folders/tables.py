@@ -20,7 +20,7 @@ from torch_i1.sources.containers.names import (
     some_columns,
 )
 from torch_i1.sources.listing.folders.finding import Files, relative
-from torch_i1.sources.listing.folders.records import Record
+from torch_i1.sources.listing.folders.records import ListedRecord
 from torch_i1.sources.listing.tree import Entry, Tree
 from torch_i1.storage.options import redact
 from torch_i1.tables import Row, captions_in_cell, plain_name, read_table
@@ -35,18 +35,18 @@ _LESS_SURE_FILES = ("image_file", "image", "img", NAME_COLUMN)
 _FURTHER_FILE = "_file_name"
 
 
-def read_caption_table(table: Entry, root: str, files: Files, choices: Choices) -> list[Record]:
+def read_caption_table(table: Entry, root: str, files: Files, choices: Choices) -> list[ListedRecord]:
     """Rows that name the same pictures become one record with all their captions. Names are relative to ``root``."""
     rows = _read_rows(files.tree, table, choices)
     # In JSON, a row may lack any field.
     columns = list(dict.fromkeys(column for row in rows for column in row.cells))
     if not columns:
-        return [Record(row.where, problem=row.problem) for row in rows]
+        return [ListedRecord(row.where, problem=row.problem) for row in rows]
     reader = _RowReader(table, root, files, choices, columns, typed=any(row.typed for row in rows))
-    records: dict[object, Record] = {}
+    records: dict[object, ListedRecord] = {}
     differing: set[str] = set()
     for number, (row, fields) in enumerate(zip(rows, reader.fields_of(rows), strict=True)):
-        record = Record(row.where, problem=row.problem) if row.problem else reader.read(row, fields)
+        record = ListedRecord(row.where, problem=row.problem) if row.problem else reader.read(row, fields)
         identity = (record.name, *record.pictures.values()) if record.pictures else number
         if (first := records.get(identity)) is None:
             records[identity] = record
@@ -128,7 +128,7 @@ class _RowReader:
             {name: cells[row] for name, cells in columns.items() if cells[row] is not None} for row in range(len(rows))
         ]
 
-    def read(self, row: Row, fields: dict[str, Any]) -> Record:
+    def read(self, row: Row, fields: dict[str, Any]) -> ListedRecord:
         try:
             found = {feature: self._find(row.get(column)) for feature, column in self._pictures.items()}
             paths = exported.tensor_paths(stored := fields.get(exported.COLUMN))
@@ -143,13 +143,13 @@ class _RowReader:
             captions = [each for name in self._captions for each in captions_in_cell(row.get(name), typed=self._typed)]
             name = row.get(NAME_COLUMN) if self._has_names else None
         except ValueError as error:
-            return Record(row.where, problem=str(error).removeprefix(f"{row.where}: ").rstrip("."))
+            return ListedRecord(row.where, problem=str(error).removeprefix(f"{row.where}: ").rstrip("."))
         main = next(iter(pictures.values()), None)
         if name is None or (name == "" and not self._typed):
             name = relative(main.path, self._root) if main else ""
         if self._captions or main is None:
-            return Record(row.where, str(name), pictures, {}, tensors, captions, fields)
-        return Record(row.where, str(name), pictures, self._files.texts_of(main), tensors, None, fields)
+            return ListedRecord(row.where, str(name), pictures, {}, tensors, captions, fields)
+        return ListedRecord(row.where, str(name), pictures, self._files.texts_of(main), tensors, None, fields)
 
     def _find(self, cell: object) -> Entry | None:
         if not isinstance(cell, str) or not cell.strip() or "\0" in cell or "://" in cell:

@@ -7,7 +7,7 @@ from torch_i1.storage.shard import Shard
 
 
 @dataclass
-class Selection:
+class FileSet:
     """The shards that a path names, and what the user should be warned of about that choice."""
 
     files: list[Entry] = field(default_factory=list)
@@ -17,7 +17,7 @@ class Selection:
     bundles: list[Shard] = field(default_factory=list)
     """Shards that are made of a folder's pictures. They follow the files."""
 
-    def extend(self, other: "Selection") -> None:
+    def extend(self, other: "FileSet") -> None:
         self.files += other.files
         self.whole_folders |= other.whole_folders
         self.notes += other.notes

@@ -22,7 +22,7 @@ from torch_i1.writer.destination import MAX_SHARDS, StagedShard
 _READ_BYTES = 4 * 2**20
 
 
-class Assembly:
+class ShardCutter:
     """Needs every piece's account. All ranks work out the same shards from those, and any rank can write any of them.
 
     A piece's records are deleted once they are all in shards, so the disk holds little more than the dataset.
