@@ -112,7 +112,7 @@ class Document:
         if path in keys:
             hint = "Indent its keys under it."
         elif "source" in keys:
-            hint = "Its keys are at the top level, so pass section=None."
+            hint = "Its keys are at the top level, so pass section=None, or --section '' to a command."
         else:
             hint = advice(path, keys, "sections")
         raise ConfigError(f"{self.label} has nothing in a section {path!r}. {hint}")
