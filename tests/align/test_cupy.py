@@ -14,7 +14,7 @@ import torch
 
 from tests.align.pairs import shifted_pairs, textures
 from tests.align.regions import fresh_jobs
-from torch_i1.align import RegionJob, ResidentAlignment, backends, estimate_shift, kernels
+from torch_i1.align import RegionJob, ResidentAlignment, backends, defaults, estimate_shift, kernels
 from torch_i1.align.algorithm import Axis, Chunk, Pairs, send
 from torch_i1.errors import ConfigError
 
@@ -98,9 +98,9 @@ def test_fresh_region_jobs_need_the_same_few_plans(shim, monkeypatch):
     """Only the plans matter here, so no chunk is really searched."""
     plans, rng = set(), np.random.default_rng(0)
 
-    def note(chunk, rule, work_bytes):
+    def note(chunk, rule):
         plans.add((chunk.targets, chunk.size, chunk.dtype))
-        assert chunk.work_bytes <= work_bytes
+        assert chunk.work_bytes <= defaults.WORK_BYTES
         return torch.zeros(chunk.targets, 4)
 
     with ResidentAlignment("cpu") as resident:
