@@ -4,9 +4,10 @@ import io
 import itertools
 import struct
 import zlib
+from unittest import mock
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 
 from torch_i1.image import Placement, decode_into, scaled_size
 
@@ -71,7 +72,9 @@ def random_jpeg(rng, height, width):
     options |= {"progressive": rng.random() < 0.3, "restart_marker_blocks": int(rng.choice([0, 0, 3]))}
     if image.mode == "RGB":
         options |= {"keep_rgb": True} if rng.random() < 0.1 else {"subsampling": int(rng.integers(3))}
-    return saved(image, "JPEG", **options)
+    # Pillow must hold all of a progressive or optimized file in one buffer, and its guess is too small for some noise.
+    with mock.patch.object(ImageFile, "MAXBLOCK", ImageFile.MAXBLOCK + 8 * height * width):
+        return saved(image, "JPEG", **options)
 
 
 def mutate(rng, data, head=40):
