@@ -66,7 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         group,
         "--pair-fit",
         ("close", "stretch", "crop"),
-        "close partitions further pictures to the first one's shape if their aspect ratio is within 2%% of it, "
+        "close stretches further pictures to the first one's shape if their aspect ratio is within 2%% of it, "
         "stretch does so at any ratio, and crop crops each by itself",
     )
     add_viewing_arguments(group)
