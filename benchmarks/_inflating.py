@@ -3,9 +3,7 @@
 import struct
 from collections.abc import Iterable
 
-from isal import isal_zlib
-
-from torch_i1.image import decoder_name, native
+from torch_i1.image import native
 
 _MARGIN = 16
 _ZLIB_HEADER_BYTES, _ADLER_BYTES = 2, 4
@@ -28,9 +26,5 @@ def inflate_all(streams: Iterable[bytes], side: int, scratch: bytearray) -> None
     if len(scratch) != size + _MARGIN:
         scratch[:] = bytes(size + _MARGIN)
     for stream in streams:
-        if decoder_name() == "avx2":
-            whole = native.inflate_photo(stream, scratch) is not None
-        else:
-            whole = len(isal_zlib.decompress(stream, wbits=-15, bufsize=size + 1)) == size
-        if not whole:
+        if native.inflate(stream, scratch, True) is None:
             raise ValueError(f"A stream does not hold {side} rows of {side} pixels.")

@@ -8,7 +8,7 @@ import pytest
 
 from tests.image.cases import decode_one, pillow_rgb
 from tests.image.streams import our_inflate
-from torch_i1.image import Placement, decoder_name
+from torch_i1.image import Placement
 
 SAMPLE = (Path(__file__).parent / "lanes-v1.png").read_bytes()
 
@@ -23,7 +23,6 @@ def test_it_has_pillows_pixels():
     assert np.array_equal(found.transpose(1, 2, 0), pillow_rgb(SAMPLE))
 
 
-@pytest.mark.skipif(decoder_name() != "avx2", reason="other processors inflate with ISA-L")
 @pytest.mark.parametrize(("version", "followed"), [(1, 1), (2, 0)])
 def test_its_hints_are_followed_and_those_of_a_later_version_are_not(version, followed):
     stream, hints = body_of(b"IDAT"), bytes([version]) + body_of(b"laNE")[1:]

@@ -7,8 +7,9 @@
 #include <string.h>
 
 #include "decode.h"
+#include "lane_encoder.h"
 
-enum { CASES = 2000, LONGEST = 130, FILE_BYTES = 100 + LONGEST * (1 + 4 * LONGEST) };
+enum { CASES = 2000, LONGEST = 130, ROWS_BYTES = LONGEST * (1 + 4 * LONGEST), FILE_BYTES = 2 * ROWS_BYTES };
 
 static int random_below(int limit) {
     static uint64_t state = 1;
@@ -16,14 +17,8 @@ static int random_below(int limit) {
     return (int)((state >> 33) % limit);
 }
 
-/* The files here have zeros for checksums, and their rows are stored as they are after the zlib header. */
-static uint32_t no_crc(const Inflater *self, const uint8_t *data, size_t size) { return 0; }
-
-static bool copy_rows(const Inflater *self, Buffer *state, Bytes stream, Bytes hints, uint8_t *to,
-                      size_t size) {
-    memcpy(to, stream.start + 2, size);
-    return true;
-}
+/* The files here have zeros for their chunks' checksums. */
+static uint32_t no_crc(void *function, Bytes data) { return 0; }
 
 static uint8_t *put_number(uint8_t *to, uint32_t number) {
     for (int shift = 24; shift >= 0; shift -= 8) *to++ = (uint8_t)(number >> shift);
@@ -40,12 +35,18 @@ static size_t write_png(uint8_t *file, int height, int width) {
     uint8_t *next = put_bytes(file, "\x89PNG\r\n\x1a\n\0\0\0\rIHDR", 16);
     next = put_number(put_number(next, width), height);
     next = put_bytes(next, (char[9]){8, "\0\2\6"[kind]}, 9);
-    next = put_bytes(put_number(next, 2 + height * (1 + width * channels)), "IDAT\x78\x01", 6);
+    static uint8_t rows[ROWS_BYTES], blocks[FILE_BYTES], hints[100];
+    uint8_t *end = rows;
     for (int row = 0; row < height; row++) {
         int filter = random_below(5);
-        *next++ = (uint8_t)(filter == FILTER_AVERAGE && !has_average ? FILTER_PAETH : filter);
-        for (int i = 0; i < width * channels; i++) *next++ = (uint8_t)(random_below(spread) - 2);
+        *end++ = (uint8_t)(filter == FILTER_AVERAGE && !has_average ? FILTER_PAETH : filter);
+        for (int i = 0; i < width * channels; i++) *end++ = (uint8_t)(random_below(spread) - 2);
     }
+    const size_t size = deflate_in_lanes((Bytes){rows, end}, blocks, hints), noted = hints_size(end - rows);
+    if (random_below(2))
+        next = put_number(put_bytes(put_bytes(put_number(next, noted), "laNE", 4), (char *)hints, noted), 0);
+    next = put_bytes(put_bytes(put_number(next, 2 + size + 4), "IDAT\x78\x01", 6), (char *)blocks, size);
+    next = put_number(next, adler32_portable((Bytes){rows, end}));
     return (size_t)(put_bytes(next, "\0\0\0\0\0\0\0\0IEND\0\0\0\0", 16) - file);
 }
 
@@ -68,7 +69,6 @@ int main(void) {
     static uint8_t file[FILE_BYTES];
     static uint32_t results[2][3 * LONGEST * LONGEST];
     static Workspace workspaces[2];
-    const Inflater inflater = {no_crc, copy_rows};
     init_conversion_tables();
     workspaces[0].placer.kernels = best_kernels();
     workspaces[1].placer.kernels = &portable_kernels;
@@ -84,7 +84,7 @@ int main(void) {
             workspaces[k].placer.resample = (Resample)(i / 3 % RESAMPLE_COUNT);
             target.samples = (uint8_t *)results[k];
             /* Every fourth time, the file's bytes serve as pixels that Pillow has decoded. */
-            decoded &= i % 4 ? decode_png(&workspaces[k], &inflater, file, size, 1e6, &target)
+            decoded &= i % 4 ? decode_png(&workspaces[k], (Crc32){no_crc}, file, size, 1e6, &target, true)
                              : place_pixels(&workspaces[k], file, height, width, &target);
         }
         if (!decoded || memcmp(results[0], results[1], sizeof *results)) {

@@ -18,8 +18,8 @@ from unittest import mock
 import numpy as np
 
 from tests.image import cases
+from tests.image.batches import compare_batch
 from torch_i1.image import native, png_filters
-from torch_i1.image.inflater import PYTHON_INFLATER
 from torch_i1.image.pillow import load_rgb
 from torch_i1.image.reference import ReferenceDecoder
 from torch_i1.image.tuned import TunedDecoder
@@ -99,7 +99,7 @@ def main():
         TunedDecoder(),
         TunedDecoder(),
         TunedDecoder(vector=False),
-        TunedDecoder(inflater=PYTHON_INFLATER),
+        TunedDecoder(crc32=zlib.crc32),
     ]
     outcomes = Counter()
     deadline = time.process_time() + options.seconds
@@ -107,6 +107,8 @@ def main():
         try:
             outcomes[run_case(seed, decoders)] += 1
             compare_filters(seed)
+            if seed % 8 == 0:
+                compare_batch(np.random.default_rng(seed), decoders[0])
         except Exception as error:
             error.add_note(f"To repeat this case: tests/fuzz/run.sh 0 {seed}")
             raise

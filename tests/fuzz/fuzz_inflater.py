@@ -1,15 +1,10 @@
 """Feeds sound and damaged streams to our inflater, with zlib as the judge. Usage: [seconds [first seed]]."""
 
 import random
-import sys
 
 from tests.fuzz.seeds import seeds_until_deadline
 from tests.image.streams import compare_once
-from torch_i1.image import decoder_name
 
 if __name__ == "__main__":
-    if decoder_name() != "avx2":
-        print("This processor inflates with ISA-L alone.")
-        sys.exit()
     taken = [compare_once(random.Random(seed)) for seed in seeds_until_deadline()]
     print(f"{len(taken):,} streams and their damaged copies, of which it took {sum(taken):,}. All agree with zlib.")

@@ -8,7 +8,8 @@ trap 'rm -rf "$build"' EXIT
 
 compile() {
     "$@" -std=gnu11 -O3 -Wall -Werror -ffp-contract=off -I. -I../../csrc ../../../tests/fuzz/compare_kernels.c \
-        decode.c filter.c jpeg.c kernels_*.c libjpeg.c placer.c png.c scratch.c -lm
+        adler32.c decode.c filter.c huffman.c inflater_*.c jpeg.c kernels_*.c lane_encoder.c libjpeg.c placer.c png.c \
+        scratch.c -lm
 }
 compile gcc -o "$build/here"
 compile aarch64-linux-gnu-gcc -static -o "$build/arm"

@@ -1,14 +1,15 @@
+import zlib
+
 import pytest
 
 from torch_i1.image import decode
-from torch_i1.image.inflater import PYTHON_INFLATER
 from torch_i1.image.reference import ReferenceDecoder
 from torch_i1.image.tuned import TunedDecoder
 
 DECODERS = {
     "vector": TunedDecoder(),
     "portable": TunedDecoder(vector=False),
-    "no-symbols": TunedDecoder(inflater=PYTHON_INFLATER),
+    "no-symbols": TunedDecoder(crc32=zlib.crc32),
     "pillow": ReferenceDecoder(),
 }
 

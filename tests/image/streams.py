@@ -132,11 +132,18 @@ def zlib_inflate(stream):
 
 
 def our_inflate(stream, size, margin=bytes(MARGIN), guard=0, hints=b"", followed=None):
+    """What both this processor's inflater and the portable one give."""
+    found, portably = (_inflate(vector, stream, size, margin, guard, hints, followed) for vector in (True, False))
+    assert found == portably
+    return found
+
+
+def _inflate(vector, stream, size, margin, guard, hints, followed):
     """NumPy's buffers have no spare byte, in which an overrun could hide from AddressSanitizer."""
     out = np.full(guard + size + MARGIN + guard, 0xA5, np.uint8)
     inside = out[guard : len(out) - guard]
     given, hints = (np.frombuffer(each, np.uint8).copy() for each in (stream + margin, hints))
-    blocks = native.inflate_photo(given, inside, hints)
+    blocks = native.inflate(given, inside, vector, hints)
     assert followed in (None, blocks)
     assert (out[:guard] == 0xA5).all() and (out[len(out) - guard :] == 0xA5).all(), "it wrote beyond its margin"
     return None if blocks is None else inside[:size].tobytes()

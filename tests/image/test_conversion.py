@@ -5,8 +5,10 @@ import pytest
 import torch
 from numpy.testing import assert_array_equal
 
+from tests.image.batches import compare_batch
 from tests.image.cases import decode_one, pillow_window, random_placement, random_png
 from torch_i1.image import convert_into
+from torch_i1.image.tuned import TunedDecoder
 
 TORCH_TYPES = {
     np.uint8: torch.uint8,
@@ -46,6 +48,13 @@ def test_decoding_converts_as_torch_does(no_detour, dtype):
         placement, window = random_placement(rng, (37, 150))
         out = decode_one(data, placement, window, dtype)
         assert_array_equal(out.reshape(-1).view(np.uint8), torch_bytes(pillow_window(data, placement, window), dtype))
+
+
+@pytest.mark.parametrize("vector", [True, False])
+def test_batches_in_whole_cache_lines_have_pillows_pixels_whatever_follows_each_image(vector):
+    rng, decoder = np.random.default_rng(0), TunedDecoder(vector=vector)
+    for _ in range(150):
+        compare_batch(rng, decoder)
 
 
 def test_strided_and_large_pixels_convert(decoder):

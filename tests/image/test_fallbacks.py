@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from tests.image.cases import MAX_PIXELS, random_png
-from torch_i1.image import decode, decode_rgb, decoder_name, inflater
+from torch_i1.image import crc32, decode, decode_rgb, decoder_name
 from torch_i1.image.tuned import TunedDecoder
 
 ROOT = Path(__file__).parents[2]
@@ -53,22 +53,22 @@ def test_without_a_compiler_the_build_succeeds(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/cpuinfo")
 def test_the_fastest_route_that_this_machine_has_is_in_use():
-    has_avx2 = {"avx2", "fma"} <= set(Path("/proc/cpuinfo").read_text().split())
+    has_avx2 = {"avx2", "fma", "bmi2"} <= set(Path("/proc/cpuinfo").read_text().split())
     assert decoder_name() == ("neon" if platform.machine() == "aarch64" else "avx2" if has_avx2 else "portable")
     assert TunedDecoder(vector=False).name == "portable"
-    assert inflater.find_inflater() != inflater.PYTHON_INFLATER
+    assert isinstance(crc32.find_crc32(), int)
 
 
 def test_a_wheel_that_exports_nothing_is_called_through_python(monkeypatch):
     library_without_isal = ctypes.CDLL(np.random.bit_generator.__file__)
     monkeypatch.setattr(ctypes, "CDLL", lambda path: library_without_isal)
-    assert inflater.find_inflater() == inflater.PYTHON_INFLATER
+    assert crc32.find_crc32()(b"123456789") == 0xCBF43926
 
 
-def test_an_interrupt_inside_a_python_inflater_reaches_the_caller(monkeypatch):
+def test_an_interrupt_inside_a_python_checksum_reaches_the_caller(monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(decode, "_decoder", TunedDecoder(inflater=(inflater.PYTHON_INFLATER[0], interrupt)))
+    monkeypatch.setattr(decode, "_decoder", TunedDecoder(crc32=interrupt))
     with pytest.raises(KeyboardInterrupt):
         decode_rgb(random_png(np.random.default_rng(0), 4, 4), max_pixels=MAX_PIXELS)

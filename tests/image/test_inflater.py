@@ -10,11 +10,8 @@ from tests.image import cases
 from tests.image.streams import Writer, compare_once, our_inflate, zlib_inflate
 from tests.support.photos import photo_crops
 from torch_i1 import ImageError
-from torch_i1.image import Placement, decode, decoder_name
-from torch_i1.image.inflater import find_inflater
+from torch_i1.image import Placement
 from torch_i1.image.tuned import TunedDecoder
-
-pytestmark = pytest.mark.skipif(decoder_name() != "avx2", reason="other processors inflate with ISA-L")
 
 LITERALS = [0] * 97 + [1] + [0] * 158 + [2, 2]  # "a", the block's end, and a match of three.
 
@@ -122,7 +119,7 @@ def test_no_distance_code_or_a_lone_one_is_valid(no_detour, lengths):
 
 
 @pytest.mark.parametrize("lengths", [[2], [1, 2], [2, 2, 2], [1, 15]])
-def test_any_other_incomplete_distance_code_is_refused_as_pillow_refuses_it(lengths):
+def test_any_other_incomplete_distance_code_is_refused_as_pillow_refuses_it(decoder, lengths):
     data = pixel_with_distance_code(lengths)
     with pytest.raises(OSError, match="broken data stream"):
         cases.pillow_rgb(data)
@@ -130,11 +127,7 @@ def test_any_other_incomplete_distance_code_is_refused_as_pillow_refuses_it(leng
         cases.decode_one(data, Placement((1, 1), 0, 0, False), (1, 1))
 
 
-def test_photographs_as_pillow_saves_them_never_reach_isals_inflater(monkeypatch):
-    crc32, adler32, init, _ = find_inflater()
-    # With its `init` in the place of its inflater, ISA-L inflates nothing.
-    monkeypatch.setattr(decode, "_decoder", TunedDecoder(inflater=(crc32, adler32, init, init)))
-    monkeypatch.setattr(decode, "load_rgb", lambda *_: pytest.fail("the extension declined"))
+def test_photographs_as_pillow_saves_them_never_reach_pillow(no_detour):
     whole = Placement((256, 256), 0, 0, False)
     for data in map(cases.saved, photo_crops(12, 256)):
         assert (cases.decode_one(data, whole, (256, 256)) == cases.pillow_window(data, whole, (256, 256))).all()
@@ -142,9 +135,10 @@ def test_photographs_as_pillow_saves_them_never_reach_isals_inflater(monkeypatch
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 11), (85, 128), (300, 500)])
 @pytest.mark.parametrize("level", [0, 255])
-def test_the_checksum_of_the_lowest_and_the_highest_bytes_is_zlibs(size, level):
+@pytest.mark.parametrize("vector", [True, False])
+def test_the_checksum_of_the_lowest_and_the_highest_bytes_is_zlibs(size, level, vector):
     rows = (b"\0" + bytes([level]) * 3 * size[1]) * size[0]
-    stream, decoder = zlib.compress(rows), TunedDecoder()
+    stream, decoder = zlib.compress(rows), TunedDecoder(vector=vector)
     for tail, declined in ((stream[-1], []), (stream[-1] ^ 1, [0])):
         data = cases.png_file(cases.header(*size), cases.chunk(b"IDAT", stream[:-1] + bytes([tail])))
         out = np.zeros((3, *size), np.uint8)

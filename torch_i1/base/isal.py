@@ -6,16 +6,15 @@ import isal
 from isal import isal_zlib
 
 
-def find_addresses(*symbols: str) -> tuple[int, ...] | None:
-    """None where the wheel does not export them."""
-    if isal.ISAL_MAJOR_VERSION != 2:  # The C code knows this version's signatures and state.
-        return None
+def find_address(symbol: str) -> int:
+    """0 where the wheel does not export it."""
+    if isal.ISAL_MAJOR_VERSION != 2:  # The C code knows this version's signatures.
+        return 0
     try:
-        library = ctypes.CDLL(isal_zlib.__file__)
-        return tuple(ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in symbols)
+        return ctypes.cast(ctypes.CDLL(isal_zlib.__file__)[symbol], ctypes.c_void_p).value or 0
     except (OSError, AttributeError):
-        return None
+        return 0
 
 
-CRC32C = (find_addresses("crc32_iscsi") or (0,))[0]
+CRC32C = find_address("crc32_iscsi")
 """The address that csrc/crc32c.h takes, or 0."""

@@ -1,7 +1,6 @@
 """The C extension. Whatever it declines, it leaves untouched, and raises nothing about it.
 
-``vector`` picks this processor's vector kernels over the portable ones, and our inflater before ISA-L's. All work runs
-without the GIL.
+``vector`` picks this processor's vector kernels over the portable ones. All work runs without the GIL.
 """
 
 from typing import Any
@@ -10,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torch_i1.base.packed import Buffer
+from torch_i1.image.crc32 import Crc32
 from torch_i1.image.geometry import Placement
-from torch_i1.image.inflater import Inflater
 from torch_i1.image.libjpeg import Libjpeg
 
 def decode_images(
@@ -24,7 +23,7 @@ def decode_images(
     pass_order: int,
     resample: int,
     scaled_jpeg: bool,
-    inflater: Inflater,
+    crc32: Crc32,
     libjpeg: Libjpeg | None,
     /,
 ) -> list[int]:
@@ -60,8 +59,8 @@ def filter_rows(padded: Buffer, height: int, channels: int, out: Buffer, /) -> b
 def deflate_in_lanes(data: Buffer, /) -> tuple[bytes, bytes]:
     """The raw deflate stream and the hints that csrc/lanes.h describes."""
 
-def inflate_photo(stream: Buffer, out: Buffer, hints: Buffer = b"", /) -> int | None:
-    """csrc/photo_inflater.h alone, for tests and benchmarks. The last 16 bytes of the first two are its margins.
+def inflate(stream: Buffer, out: Buffer, vector: bool, hints: Buffer = b"", /) -> int | None:
+    """csrc/inflater.h alone, for tests and benchmarks. The last 16 bytes of the first two are its margins.
 
     Returns the number of blocks whose hints it followed, or None if it declines.
     """

@@ -10,9 +10,9 @@ from PIL import Image
 
 import torch_i1.image.native as native
 from torch_i1.base.packed import Slices
+from torch_i1.image.crc32 import Crc32, find_crc32
 from torch_i1.image.geometry import RESAMPLING, Placement
 from torch_i1.image.header import Encoded
-from torch_i1.image.inflater import Inflater, find_inflater
 from torch_i1.image.libjpeg import find_libjpeg
 from torch_i1.image.reference import Outputs, ReferenceDecoder
 
@@ -25,10 +25,10 @@ _PASS_ORDER = 2 if _PILLOW_VERSION >= (13, 0) else 1 if _PILLOW_VERSION >= (12, 
 class TunedDecoder(ReferenceDecoder):
     """Offers each step to the extension, and takes the reference route for whatever that declines."""
 
-    def __init__(self, *, vector: bool = True, inflater: Inflater | None = None) -> None:
+    def __init__(self, *, vector: bool = True, crc32: Crc32 | None = None) -> None:
         self.name = native.kernels_name(vector)
         self._vector = vector
-        self._inflater = inflater or find_inflater()
+        self._crc32 = crc32 or find_crc32()
         self._libjpeg = find_libjpeg()
 
     def decode_plain(
@@ -42,7 +42,7 @@ class TunedDecoder(ReferenceDecoder):
     ) -> Sequence[int]:
         files, arrays = Slices.of(images), outputs if isinstance(outputs, np.ndarray) else tuple(outputs)
         options = max_pixels, self._vector, _PASS_ORDER, RESAMPLING.index(resample), jpeg == "scaled"
-        libraries = self._inflater, self._libjpeg
+        libraries = self._crc32, self._libjpeg
         return native.decode_images(files.buffers, files.bounds, tuple(placements), arrays, *options, *libraries)
 
     def common_start(self, images: Sequence[Encoded], size: int) -> bytes | None:

@@ -14,7 +14,9 @@ enum {
     DISTANCE_SYMBOLS = 30,
     LENGTH_SYMBOLS = 19
 };
-enum { LITERAL_TABLE_BITS = 12, DISTANCE_TABLE_BITS = 9, LENGTHS_TABLE_BITS = 7 };
+enum { LITERAL_TABLE_BITS = 12, DISTANCE_TABLE_BITS = 8, LENGTHS_TABLE_BITS = 7 };
+/* The literal table is put in order in square tiles, whose rows are a vector each. */
+enum { TILE_SIDE_BITS = 3, TILE_SIDE = 1 << TILE_SIDE_BITS };
 
 /* The order in which a dynamic block gives the lengths of its code for code lengths. */
 extern const uint8_t length_symbol_order[LENGTH_SYMBOLS];

@@ -2,7 +2,11 @@
 #ifndef I1_KERNELS_H
 #define I1_KERNELS_H
 
+#include "adler32.h"
+#include "inflater.h"
 #include "planes.h"
+
+#define UNROLLED _Pragma("GCC unroll 16")
 
 #if defined(__x86_64__) && defined(__GNUC__)
 #define HAVE_AVX2 1
@@ -26,6 +30,8 @@ typedef struct {
 
 typedef struct {
     const char *name;
+    Inflater *inflate;
+    Adler32 *adler32;
     /* Undoes the PNG filters of up to STRIP_ROWS rows, each a valid filter byte and `width` pixels of 1, 3 or
        4 channels. Writes one plane for grey, else three; their row -1 holds the row above. It may read, and
        write, a whole strip even when `rows` is less, and reads up to 4 * ROW_MARGIN bytes beyond it. */
@@ -43,6 +49,9 @@ typedef struct {
     /* Touches exactly `count` samples. Other threads may not see them before `publish`. */
     void (*convert)(const uint8_t *from, void *to, size_t count, SampleType type);
     void (*publish)(void);
+    /* `split` and `convert` to float32 in one, which hides the first in the second's wait for memory. Each of
+       the three rows, `gap` floats apart, is whole cache lines. It is NULL in tables that do not stream. */
+    void (*stream_pixels)(const uint8_t *pixels, int width, float *to, size_t gap);
 } Kernels;
 
 extern const Kernels portable_kernels;

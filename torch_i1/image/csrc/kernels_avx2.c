@@ -1,10 +1,10 @@
-/* The kernels for x86-64 processors with AVX2 and FMA. */
+/* The kernels for x86-64 processors with AVX2, FMA and BMI2. */
 #include "kernels.h"
 
 #ifdef HAVE_AVX2
 #include <string.h>
 
-#include "vector_avx2.h"
+#include "floats_avx2.h"
 #include "wavefront.h"
 
 KERNEL void split(const uint8_t *pixels, int width, const Planes *strip, int row) {
@@ -73,15 +73,6 @@ KERNEL void mirror(const uint8_t *from, uint8_t *to, int count) {
         store(to + x, _mm256_shuffle_epi8(load_groups(from + count - x - 16, -16), reversed));
 }
 
-/* 1 / 127.5 in two parts, which with a fused multiply-add give the true quotient's bits for all 256 levels.
- */
-INLINE __m256 normalize(const uint8_t *from) {
-    __m256 levels = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)from)));
-    __m256 correction = _mm256_mul_ps(levels, _mm256_set1_ps(-0x1.fdfdfep-32f));
-    return _mm256_sub_ps(_mm256_fmadd_ps(levels, _mm256_set1_ps(0x1.010102p-7f), correction),
-                         _mm256_set1_ps(1));
-}
-
 /* No level falls on a tie, so rounding half up is rounding to even. */
 INLINE Vector bfloat16_bits(const uint8_t *from) {
     return _mm256_srli_epi32(
@@ -101,17 +92,14 @@ INLINE Vector converted_vector(const uint8_t *from, const SampleType type) {
     }
 }
 
-/* A batch is larger than the cache, so whole cache lines are streamed: that saves reading each one first. */
 INLINE void convert_as(const uint8_t *from, uint8_t *to, size_t count, const SampleType type) {
     const size_t size = sample_bytes(type), per_vector = LANES / size;
-    size_t done = (size_t)(-(uintptr_t)to % (2 * LANES)) / size;
+    size_t done = (size_t)(-(uintptr_t)to % CACHE_LINE) / size;
     if (done > count) done = count;
     if (done) portable_kernels.convert(from, to, done, type);
-    for (; done + 2 * per_vector <= count; done += 2 * per_vector) {
-        Vector *line = (Vector *)(to + done * size);
-        _mm256_stream_si256(line, converted_vector(from + done, type));
-        _mm256_stream_si256(line + 1, converted_vector(from + done + per_vector, type));
-    }
+    for (; done + 2 * per_vector <= count; done += 2 * per_vector)
+        stream_line(to + done * size, _mm256_castsi256_ps(converted_vector(from + done, type)),
+                    _mm256_castsi256_ps(converted_vector(from + done + per_vector, type)));
     if (done < count) portable_kernels.convert(from + done, to + done * size, count - done, type);
 }
 
@@ -126,9 +114,23 @@ KERNEL void convert(const uint8_t *from, void *to, size_t count, SampleType type
 
 KERNEL void publish(void) { _mm_sfence(); }
 
+KERNEL void stream_pixels(const uint8_t *pixels, int width, float *to, size_t gap) {
+    for (int x = 0; x < width; x += LINE_FLOATS) {
+        const Vector first = load(pixels + 4 * x), second = load(pixels + 4 * x + LANES);
+        UNROLLED for (int c = 0; c < 3; c++) {
+            const Vector places = _mm256_broadcastsi128_si256(
+                _mm_setr_epi32(TWICE(c), TWICE(c + 4), TWICE(c + 8), TWICE(c + 12)));
+            stream_line(to + c * gap + x, normalize_picked(first, places), normalize_picked(second, places));
+        }
+    }
+}
+
 const Kernels *best_kernels(void) {
-    static const Kernels avx2 = {"avx2", unfilter, split, transpose, blend, mirror, convert, publish};
-    /* F16C is older than both, and not every compiler can ask for it. */
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &avx2 : &portable_kernels;
+    static const Kernels avx2 = {"avx2", inflate_avx2, adler32_avx2, unfilter, split,        transpose,
+                                 blend,  mirror,       convert,      publish,  stream_pixels};
+    /* F16C and LZCNT are no newer than these, and not every compiler can ask for them. */
+    const bool runs =
+        __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
+    return runs ? &avx2 : &portable_kernels;
 }
 #endif

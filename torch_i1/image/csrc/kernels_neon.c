@@ -82,7 +82,8 @@ KERNEL void convert(const uint8_t *from, void *to, size_t count, SampleType type
 KERNEL void publish(void) {}
 
 const Kernels *best_kernels(void) {
-    static const Kernels neon = {"neon", unfilter, split, transpose, blend, mirror, convert, publish};
+    static const Kernels neon = {"neon", inflate_portable, adler32_portable, unfilter, split, transpose,
+                                 blend,  mirror,           convert,          publish,  NULL};
     return &neon;
 }
 #endif

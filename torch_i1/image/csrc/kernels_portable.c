@@ -136,7 +136,8 @@ static void convert(const uint8_t *from, void *to, size_t count, SampleType type
 
 static void publish(void) {}
 
-const Kernels portable_kernels = {"portable", unfilter, split, transpose, blend, mirror, convert, publish};
+const Kernels portable_kernels = {"portable", inflate_portable, adler32_portable, unfilter, split, transpose,
+                                  blend,      mirror,           convert,          publish,  NULL};
 
 #if !defined(HAVE_AVX2) && !defined(HAVE_NEON)
 const Kernels *best_kernels(void) { return &portable_kernels; }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "huffman.h"
 #include "lanes.h"
 
 /* Smaller blocks follow the picture more closely, but each needs its table sent and built. */

@@ -11,18 +11,7 @@
 #ifndef I1_LANES_H
 #define I1_LANES_H
 
-#include "bytes.h"
-#include "literal_table.h"
-
 #define LANES_CHUNK "laNE"
 enum { LANES_VERSION = 1, LANE_COUNT = 5, HINT_BYTES = 4 * LANE_COUNT };
-
-#ifdef HAVE_AVX2
-/* Decodes the lanes of the block whose first symbol is at bit `*position` of `stream`, and moves that and
-   `*to` on past them. False, with neither moved, unless `hint` is right and `code` is one that the encoder
-   could have made. It writes nothing from `end` on, and reads at most 8 bytes past the stream. */
-KERNEL bool decode_lanes(const Code *code, const LiteralTable *table, const uint8_t *hint, Bytes stream,
-                         uint64_t *position, uint8_t **to, const uint8_t *end);
-#endif
 
 #endif

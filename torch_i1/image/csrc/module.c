@@ -8,7 +8,6 @@
 #include "lane_encoder.h"
 #include "lanes.h"
 #include "png_filters.h"
-#include "python_inflater.h"
 #include "slices.h"
 
 /* Idle workspaces, as many as threads have ever decoded at once. The GIL guards the list. */
@@ -34,23 +33,6 @@ static Pooled *borrow_workspace(int vector, int pass_order, unsigned resample) {
 static void return_workspace(Pooled *pooled) {
     pooled->next = idle;
     idle = pooled;
-}
-
-typedef union {
-    Inflater base;
-    DirectInflater direct;
-    PythonInflater python;
-} AnyInflater;
-
-static bool parse_inflater(PyObject *object, bool vector, AnyInflater *inflater) {
-    if (PyTuple_Check(object) && PyTuple_Size(object) == 2) {
-        inflater->python = python_inflater(PyTuple_GetItem(object, 0), PyTuple_GetItem(object, 1));
-        return true;
-    }
-    unsigned long long at[4];
-    if (!PyArg_ParseTuple(object, "KKKK", &at[0], &at[1], &at[2], &at[3])) return false;
-    inflater->direct = direct_inflater((uintptr_t[]){at[0], at[1], at[2], at[3]}, vector);
-    return true;
 }
 
 /* None leaves the library's version at 0. */
@@ -105,14 +87,13 @@ static PyObject *py_decode_images(PyObject *Py_UNUSED(module), PyObject *args) {
     double max_pixels;
     int vector, pass_order, scaled;
     unsigned resample;
-    AnyInflater inflater;
     Libjpeg libjpeg;
     Slices images;
     if (!PyArg_ParseTuple(args, "OOO!OdpiIpOO", &buffers, &bounds, &PyTuple_Type, &placements, &arrays,
                           &max_pixels, &vector, &pass_order, &resample, &scaled, &isal, &turbo) ||
-        !parse_inflater(isal, vector, &inflater) || !parse_libjpeg(turbo, &libjpeg) ||
-        !view_slices(buffers, bounds, &images))
+        !parse_libjpeg(turbo, &libjpeg) || !view_slices(buffers, bounds, &images))
         return NULL;
+    const Crc32 crc32 = PyLong_Check(isal) ? crc32_at(PyLong_AsVoidPtr(isal)) : crc32_from_python(isal);
     const Py_ssize_t count = images.count;
     Job *jobs = PyMem_Calloc(count, sizeof *jobs);
     Pooled *pooled = jobs ? borrow_workspace(vector, pass_order, resample) : NULL;
@@ -132,11 +113,13 @@ static PyObject *py_decode_images(PyObject *Py_UNUSED(module), PyObject *args) {
         Workspace *workspace = &pooled->workspace;
         const uint8_t *data = images.rows[job - jobs].start;
         const size_t size = size_of(images.rows[job - jobs]);
-        job->decoded = decode_png(workspace, &inflater.base, data, size, max_pixels, &job->target) ||
+        const bool is_last = job == jobs + count - 1;
+        job->decoded = decode_png(workspace, crc32, data, size, max_pixels, &job->target, is_last) ||
                        (libjpeg.version &&
                         decode_jpeg(workspace, &libjpeg, data, size, scaled, max_pixels, &job->target));
         workspace_trim(workspace);
     }
+    placer_flush(&pooled->workspace.placer);
     Py_END_ALLOW_THREADS
 
     return_workspace(pooled);
@@ -268,16 +251,17 @@ static PyObject *py_deflate_in_lanes(PyObject *Py_UNUSED(module), PyObject *args
     return result;
 }
 
-static PyObject *py_inflate_photo(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *py_inflate(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer stream, output, hints = {.buf = ""};
-    if (!PyArg_ParseTuple(args, "y*w*|y*", &stream, &output, &hints)) return NULL;
-    Pooled *pooled = borrow_workspace(true, PILLOW_13, LANCZOS);
+    int vector;
+    if (!PyArg_ParseTuple(args, "y*w*p|y*", &stream, &output, &vector, &hints)) return NULL;
+    Pooled *pooled = borrow_workspace(vector, PILLOW_13, LANCZOS);
     Bytes left = bytes_of(&hints, 0);
     bool inflated = pooled && stream.len >= INFLATE_INPUT_MARGIN && output.len >= INFLATE_OUTPUT_MARGIN;
     Py_BEGIN_ALLOW_THREADS
-    inflated =
-        inflated && inflate_photo(&pooled->workspace.inflate_state, bytes_of(&stream, INFLATE_INPUT_MARGIN),
-                                  &left, output.buf, (size_t)output.len - INFLATE_OUTPUT_MARGIN);
+    inflated = inflated && pooled->workspace.placer.kernels->inflate(
+                               &pooled->workspace.tables, bytes_of(&stream, INFLATE_INPUT_MARGIN), &left,
+                               output.buf, (size_t)output.len - INFLATE_OUTPUT_MARGIN, &(Backlog){0});
     Py_END_ALLOW_THREADS
     if (pooled) return_workspace(pooled);
     PyBuffer_Release(&stream);
@@ -299,7 +283,7 @@ static PyMethodDef functions[] = {
     {"convert", py_convert, METH_VARARGS, NULL},
     {"filter_rows", py_filter_rows, METH_VARARGS, NULL},
     {"deflate_in_lanes", py_deflate_in_lanes, METH_VARARGS, NULL},
-    {"inflate_photo", py_inflate_photo, METH_VARARGS, NULL},
+    {"inflate", py_inflate, METH_VARARGS, NULL},
     {"kernels_name", py_kernels_name, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

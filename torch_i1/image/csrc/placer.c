@@ -4,6 +4,8 @@
 
 /* The horizontal pass works on a transposed strip, in which a column holds all three channels. */
 enum { COLUMN_BYTES = 3 * STRIP_ROWS };
+/* A larger image would wait outside the cache, which costs as much as deferring it saves. */
+enum { MOST_DEFERRED_BYTES = 1 << 20 };
 
 static Planes shifted(const Planes *planes, int rows, int columns) {
     Planes moved = *planes;
@@ -39,27 +41,41 @@ static bool begin_resize(Placer *placer, int source_height, int source_width) {
            buffer_reserve(&placer->blended_columns, (uint64_t)round_up(target->width, 32) * COLUMN_BYTES);
 }
 
-bool placer_begin(Placer *placer, int source_height, int source_width, const Target *target) {
+static size_t plane_samples(const Target *target) { return (size_t)target->height * target->width; }
+
+/* Whether the target is float32 in rows of whole cache lines, and the kernels stream those. */
+static bool streams_lines(const Placer *placer) {
+    const Target *target = &placer->target;
+    return placer->kernels->stream_pixels && target->type == FLOAT32 && target->width % LINE_FLOATS == 0 &&
+           (uintptr_t)target->samples % CACHE_LINE == 0;
+}
+
+bool placer_begin(Placer *placer, int source_height, int source_width, const Target *target, bool may_defer) {
+    placer_flush(placer);
     placer->target = *target;
     placer->first_row = target->top;
     placer->end_row = target->top + target->height;
     placer->resizes = source_height != target->scaled_height || source_width != target->scaled_width;
+    placer->defers = may_defer && streams_lines(placer) && plane_samples(target) <= MOST_DEFERRED_BYTES / 3 &&
+                     buffer_reserve(&placer->deferred, 3 * plane_samples(target));
     return buffer_reserve(&placer->mirrored, target->width + ROW_MARGIN) &&
            (!placer->resizes || begin_resize(placer, source_height, source_width));
 }
 
 static void write_rows(Placer *placer, const Planes *from, int top, int rows) {
     const Target *target = &placer->target;
-    const size_t row_bytes = target->width * sample_bytes(target->type);
+    const size_t row_bytes = target->width * (placer->defers ? 1 : sample_bytes(target->type));
+    uint8_t *const samples = placer->defers ? placer->deferred.data : target->samples;
     for (int c = 0; c < 3; c++) {
-        uint8_t *to = target->samples + ((size_t)c * target->height + top) * row_bytes;
+        uint8_t *to = samples + ((size_t)c * target->height + top) * row_bytes;
         for (int row = 0; row < rows; row++, to += row_bytes) {
             const uint8_t *line = plane_row(from, c, row);
             if (target->flip) {
                 placer->kernels->mirror(line, placer->mirrored.data, target->width);
                 line = placer->mirrored.data;
             }
-            placer->kernels->convert(line, to, target->width, target->type);
+            if (placer->defers) memcpy(to, line, row_bytes);
+            else placer->kernels->convert(line, to, target->width, target->type);
         }
     }
 }
@@ -118,6 +134,27 @@ void placer_add(Placer *placer, const Planes *strip, int top, int rows) {
             memcpy(plane_row(&to, c, row), plane_row(&from, c, row), horizontal->end - horizontal->first);
 }
 
+void placer_add_pixels(Placer *placer, const Planes *strip, const uint8_t *pixels, size_t stride, int width,
+                       int first, int end) {
+    const Target *target = &placer->target;
+    int top = max_int(first, placer->first_row);
+    end = min_int(end, placer->end_row);
+    if (!placer->resizes && !placer->defers && !target->flip && streams_lines(placer)) {
+        for (; top < end; top++)
+            placer->kernels->stream_pixels(
+                pixels + (top - first) * stride + 4 * target->left, target->width,
+                (float *)target->samples + (size_t)(top - target->top) * target->width,
+                plane_samples(target));
+        return;
+    }
+    for (; top < end; top += STRIP_ROWS) {
+        int rows = min_int(STRIP_ROWS, end - top);
+        for (int row = 0; row < rows; row++)
+            placer->kernels->split(pixels + (top - first + row) * stride, width, strip, row);
+        placer_add(placer, strip, top, rows);
+    }
+}
+
 void placer_finish(Placer *placer) {
     const Target *target = &placer->target;
     for (int top = 0; placer->resizes && top < target->height; top += STRIP_ROWS) {
@@ -130,9 +167,21 @@ void placer_finish(Placer *placer) {
         }
         write_rows(placer, &placer->blended, top, rows);
     }
-    placer->kernels->publish();
+    const uint8_t *deferred = placer->deferred.data;
+    if (placer->defers)
+        placer->backlog = (Backlog){deferred, deferred + 3 * plane_samples(target), (float *)target->samples};
+    else placer->kernels->publish();
 }
 
+void placer_flush(Placer *placer) {
+    const Backlog *backlog = &placer->backlog;
+    if (!backlog->to) return;
+    placer->kernels->convert(backlog->next, backlog->to, (size_t)(backlog->end - backlog->next), FLOAT32);
+    placer->kernels->publish();
+    placer->backlog = (Backlog){0};
+}
+
+/* `deferred` stays, since it is never large, and the backlog may lie in it. */
 void placer_trim(Placer *placer) {
     Buffer *buffers[] = {&placer->horizontal.memory, &placer->vertical.memory, &placer->between_passes_memory,
                          &placer->blended_memory,    &placer->columns,         &placer->blended_columns,

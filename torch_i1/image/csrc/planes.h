@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 enum {
+    CACHE_LINE = 64,
     STRIP_ROWS = 32,
     /* Bytes before and after each row that kernels may read and overwrite, so that none needs a tail loop. */
     ROW_MARGIN = 64,

@@ -4,7 +4,7 @@
 
 #include "lanes.h"
 
-enum { SIGNATURE_BYTES = 8, CHUNK_OVERHEAD = 12 };
+enum { SIGNATURE_BYTES = 8, CHUNK_OVERHEAD = 12, ZLIB_HEADER_BYTES = 2, ADLER_BYTES = 4 };
 
 typedef struct {
     const uint8_t *type, *body;
@@ -13,7 +13,7 @@ typedef struct {
 
 typedef struct {
     const uint8_t *next, *end;
-    const Inflater *inflater;
+    Crc32 crc32;
 } ChunkReader;
 
 static bool is_type(const Chunk *chunk, const char *type) { return memcmp(chunk->type, type, 4) == 0; }
@@ -24,7 +24,7 @@ static bool read_chunk(ChunkReader *reader, Chunk *chunk) {
     *chunk = (Chunk){reader->next + 4, reader->next + 8, read_big_endian(reader->next)};
     if (chunk->size > left - CHUNK_OVERHEAD) return false;
     reader->next += chunk->size + CHUNK_OVERHEAD;
-    return reader->inflater->crc32(reader->inflater, chunk->type, 4 + chunk->size) ==
+    return reader->crc32.call(reader->crc32.function, (Bytes){chunk->type, chunk->body + chunk->size}) ==
            read_big_endian(chunk->body + chunk->size);
 }
 
@@ -81,20 +81,26 @@ static bool read_stream(ChunkReader *reader, Chunk *chunk, Buffer *joined, Png *
 }
 
 /* Deflate, a window of at most 32 KiB, no preset dictionary, and the header's own check. */
-static bool has_zlib_header(const Png *png) {
-    const uint8_t *header = png->stream.start;
-    return size_of(png->stream) >= 2 && (header[0] & 0x8F) == 0x08 && !(header[1] & 0x20) &&
-           (header[0] * 256 + header[1]) % 31 == 0;
+static bool is_zlib_header(const uint8_t *header) {
+    return (header[0] & 0x8F) == 0x08 && !(header[1] & 0x20) && (header[0] * 256 + header[1]) % 31 == 0;
 }
 
-bool png_read(const uint8_t *data, size_t size, double max_pixels, const Inflater *inflater, Buffer *joined,
-              Png *png) {
+/* Takes zlib's header and checksum off the stream. */
+static bool unwrap_stream(Png *png) {
+    if (size_of(png->stream) < ZLIB_HEADER_BYTES + ADLER_BYTES || !is_zlib_header(png->stream.start))
+        return false;
+    png->stream = (Bytes){png->stream.start + ZLIB_HEADER_BYTES, png->stream.end - ADLER_BYTES};
+    png->adler32 = read_big_endian(png->stream.end);
+    return true;
+}
+
+bool png_read(const uint8_t *data, size_t size, double max_pixels, Crc32 crc32, Buffer *joined, Png *png) {
     if (size < SIGNATURE_BYTES || size > INT32_MAX || memcmp(data, "\x89PNG\r\n\x1a\n", SIGNATURE_BYTES))
         return false;
-    ChunkReader reader = {data + SIGNATURE_BYTES, data + size, inflater};
+    ChunkReader reader = {data + SIGNATURE_BYTES, data + size, crc32};
     Chunk chunk;
     return read_chunk(&reader, &chunk) && read_header(&chunk, max_pixels, png) &&
            read_chunk(&reader, &chunk) && skip_to("IDAT", &reader, png, &chunk) &&
            read_stream(&reader, &chunk, joined, png) && skip_to("IEND", &reader, png, &chunk) &&
-           has_zlib_header(png);
+           unwrap_stream(png);
 }

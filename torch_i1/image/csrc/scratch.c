@@ -7,8 +7,6 @@
 #define KEPT_BUFFER_BYTES (16 << 20)
 #endif
 
-enum { CACHE_LINE = 64 };
-
 static void *allocate(size_t size) {
     void *data;
     return posix_memalign(&data, CACHE_LINE, size) == 0 ? data : NULL;

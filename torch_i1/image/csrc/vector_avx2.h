@@ -4,7 +4,7 @@
 #include "planes.h"
 
 /* Set by function, so that the rest of the extension runs on any x86-64. */
-#define KERNEL static __attribute__((target("avx2,fma,f16c")))
+#define KERNEL static __attribute__((target("avx2,fma,f16c,bmi2,lzcnt")))
 #define INLINE KERNEL inline __attribute__((always_inline))
 
 enum { LANES = 32 };

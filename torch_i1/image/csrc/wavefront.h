@@ -7,8 +7,6 @@
  */
 #include "kernels.h"
 
-#define UNROLLED _Pragma("GCC unroll 16")
-
 enum { BLOCK = 16 };
 
 INLINE void zip_round(const Vector *from, Vector *to, int count) {

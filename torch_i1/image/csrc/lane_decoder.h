@@ -1,10 +1,12 @@
+/* The part of photo_inflater.h that decodes the blocks which lanes.h describes. */
 #include "lanes.h"
-
-#ifdef HAVE_AVX2
-#include <string.h>
+#include "literal_table.h"
 
 /* A round is so many lookups in each lane. It takes at most 48 of the 56 or more bits that one load gives. */
 enum { LOOKUPS = 4, ROUND_BITS = LOOKUPS * LITERAL_TABLE_BITS, ROUND_LITERALS = LOOKUPS * 3 };
+
+/* It moves down with the other bits, and so tells how many were consumed. */
+#define MARKER (1ull << 63)
 
 typedef struct {
     uint64_t position;
@@ -40,10 +42,8 @@ INLINE bool run_lanes(const LiteralTable *table, Bytes stream, Lane *lanes, cons
         }
         if (!rounds) return true;
         do {
-            /* A marker in the top bit moves down with the rest, and so tells how many were consumed. */
             uint64_t bits[LANE_COUNT];
-            UNROLLED for (int i = 0; i < count; i++) bits[i] = bits_at(stream.start, position[i]) | 1ull
-                                                                                                        << 63;
+            UNROLLED for (int i = 0; i < count; i++) bits[i] = bits_at(stream.start, position[i]) | MARKER;
             UNROLLED for (int lookup = 0; lookup < LOOKUPS; lookup++)
                 UNROLLED for (int i = 0; i < count; i++) {
                 const size_t index = bits[i] % LITERAL_ENTRIES, step = table->steps[index];
@@ -60,7 +60,7 @@ INLINE bool run_lanes(const LiteralTable *table, Bytes stream, Lane *lanes, cons
     }
 }
 
-static KERNEL bool finish_lane(const Code *code, const LiteralTable *table, Bytes stream, Lane *lane) {
+KERNEL bool finish_lane(const Code *code, const LiteralTable *table, Bytes stream, Lane *lane) {
     if (!run_lanes(table, stream, lane, 1)) return false;
     while (lane->next < lane->end) {
         if (lane->position > 8 * size_of(stream)) return false;
@@ -80,6 +80,9 @@ static bool has_only_short_literals(const Code *code) {
     return highest <= END_OF_BLOCK && count == code->first_index[LITERAL_TABLE_BITS + 1];
 }
 
+/* Decodes the lanes of the block whose first symbol is at bit `*position` of `stream`, and moves that and
+   `*to` on past them. False, with neither moved, unless `hint` is right and `code` is one that the encoder
+   could have made. It writes nothing from `end` on, and reads at most 8 bytes past the stream. */
 KERNEL bool decode_lanes(const Code *code, const LiteralTable *table, const uint8_t *hint, Bytes stream,
                          uint64_t *position, uint8_t **to, const uint8_t *end) {
     const ptrdiff_t literals = read_big_endian(hint);
@@ -97,4 +100,3 @@ KERNEL bool decode_lanes(const Code *code, const LiteralTable *table, const uint
     *position = lanes[LANE_COUNT - 1].position, *to = lanes[LANE_COUNT - 1].end;
     return true;
 }
-#endif
