@@ -3,7 +3,7 @@
 import struct
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from itertools import chain, cycle, islice, pairwise
+from itertools import cycle, islice
 from typing import Any, Self, TypeAlias, TypeVar
 
 Buffer: TypeAlias = bytes | bytearray | memoryview
@@ -43,7 +43,9 @@ class Slices(Packed[memoryview]):
 
     @classmethod
     def between(cls, memory: memoryview, edges: Sequence[int]) -> Self:
-        return cls((memory,), struct.pack(f"{2 * len(edges) - 2}q", *chain.from_iterable(pairwise(edges))))
+        bounds = [0] * (2 * len(edges) - 2)
+        bounds[::2], bounds[1::2] = edges[:-1], edges[1:]
+        return cls((memory,), struct.pack(f"{len(bounds)}q", *bounds))
 
     def __len__(self) -> int:
         return len(self.buffers) if self.bounds is None else len(self.bounds) // _BOUND.size

@@ -196,8 +196,11 @@ def as_list(column: Any) -> Any:
 
 def rows_by(settings: Sequence[Setting], spans: Spans) -> dict[Setting, list[int]]:
     """A chunk's rows, grouped by a setting that each source has."""
+    sources = spans.fields["source"]
+    if len(settings) == 1:
+        return {settings[0]: list(range(len(sources)))}
     by_source, groups = defaultdict(list), defaultdict[Setting, list[int]](list)
-    for row, source in enumerate(spans.fields["source"]):
+    for row, source in enumerate(sources):
         by_source[source].append(row)
     for source, rows in by_source.items():
         groups[settings[source]] += rows

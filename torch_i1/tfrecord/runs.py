@@ -37,7 +37,8 @@ class Run(Sequence[Found]):
     def __getitem__(self, number: Any) -> Any:
         first, end = self.edges[number], self.edges[number + 1]
         payload = self.data[first + HEADER_BYTES : end - FOOTER_BYTES]
-        return Found(self.start + first, self.start + end, payload, self.problem)
+        # Calling Found itself would run Python, for each record and with the GIL.
+        return tuple.__new__(Found, (self.start + first, self.start + end, payload, self.problem))
 
 
 class _Runs(Sequence[Found]):
@@ -64,5 +65,5 @@ def make_segment(runs: list[Run], *, last: bool) -> Segment:
         if 4 * used[id(run.data.obj)] < 3 * memoryview(run.data.obj).nbytes:
             run.data = memoryview(bytes(run.data))
         buffer_bytes[id(run.data.obj)] = memoryview(run.data.obj).nbytes
-    records = _Runs(runs)
+    records = runs[0] if len(runs) == 1 else _Runs(runs)
     return Segment(records, sum(buffer_bytes.values()) + _RUN_BYTES * len(runs) + _EDGE_BYTES * len(records), last)

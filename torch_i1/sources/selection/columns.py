@@ -155,10 +155,7 @@ class StoredColumn:
 
     def _ranges(self, rows: Integers) -> tuple[Integers, Integers]:
         # For the row -1 both are the first offset, so the range is empty.
-        file, firsts = self.result.files[f"{self._prefix}.offsets"], np.maximum(rows, 0)
-        file.check(8 * firsts, 8 * rows + 16)
-        offsets = file.unverified("<i8")
-        return offsets[firsts], offsets[rows + 1]
+        return self.result.files[f"{self._prefix}.offsets"].take_pairs(np.maximum(rows, 0), rows + 1)
 
     def _take(self, part: str, dtype: str, rows: Integers) -> NDArray[Any]:
         values, present = np.zeros(len(rows), dtype), rows >= 0

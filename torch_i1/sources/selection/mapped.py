@@ -121,6 +121,12 @@ class Mapped:
         self.check(starts, starts + values.itemsize)
         return values.take(items)
 
+    def take_pairs(self, firsts: Integers, seconds: Integers) -> tuple[Integers, Integers]:
+        """Of a file of 64-bit offsets. Each second item is its first, or the one after that."""
+        offsets = self.unverified("<i8")
+        self.check(8 * firsts, 8 * seconds + 8)
+        return offsets[firsts], offsets[seconds]
+
     def check(self, starts: Integers, stops: Integers) -> None:
         """Verifies these ranges of bytes."""
         if native and CRC32C:

@@ -9,7 +9,6 @@ Names are hashed with their accents composed, since macOS takes those of a file'
 import hashlib
 import unicodedata
 from collections.abc import Iterable, Iterator
-from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -19,6 +18,11 @@ from torch_i1.sources.selection import database
 from torch_i1.sources.selection.cache import Draft, Result
 from torch_i1.sources.selection.columns import ColumnWriter, StoredColumn
 from torch_i1.sources.selection.mapped import Integers, spread
+
+try:
+    import torch_i1.sources.selection.native as native
+except ImportError:
+    native = None  # type: ignore[assignment]
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -33,8 +37,12 @@ _WORTH_A_QUERY = 4096
 
 
 def hash_names(names: Iterable[str]) -> Hashes:
-    md5, composed = hashlib.md5, map(partial(unicodedata.normalize, "NFC"), names)
-    return _halves(b"".join([md5(name.encode(errors="replace"), usedforsecurity=False).digest() for name in composed]))
+    # Copying a hash is quicker than having OpenSSL set up a new one.
+    empty, digests = hashlib.md5(usedforsecurity=False), []
+    for name in names:
+        (md5 := empty.copy()).update(unicodedata.normalize("NFC", name).encode("utf-8", "replace"))
+        digests.append(md5.digest())
+    return _halves(b"".join(digests))
 
 
 def hash_column(names: "pa.Array") -> Hashes:
@@ -71,18 +79,10 @@ class NameIndex:
 
     def find(self, hashes: Hashes) -> tuple[Integers, Integers]:
         """Each name's place and row, or -1 and -1."""
-        buckets = (hashes[:, 0] >> self._shift).astype(np.int64)
-        self._directory.check(8 * buckets, 8 * buckets + 16)
-        directory = self._directory.unverified("<i8")
-        starts, stops = directory[buckets], directory[buckets + 1]
+        buckets = (hashes[:, 0] >> self._shift).view(np.int64)
+        starts, stops = self._directory.take_pairs(buckets, buckets + 1)
         self._entries.check(starts * _ENTRY.itemsize, stops * _ENTRY.itemsize)
-        candidates, owners = spread(starts, stops - starts), np.arange(len(hashes)).repeat(stops - starts)
-        entries = self._entries.unverified("<u8").reshape(-1, 3)
-        found, wanted = entries.take(candidates, axis=0), hashes.take(owners, axis=0)
-        (hits,) = ((found[:, 0] == wanted[:, 0]) & (found[:, 1] == wanted[:, 1])).nonzero()
-        places, rows = np.full((2, len(hashes)), -1)
-        places[owners[hits]], rows[owners[hits]] = candidates[hits], found[hits, 2]
-        return places, rows
+        return match_hashes(self._entries.unverified("<u8"), starts, stops, hashes)
 
     def names_at(self, places: Integers) -> list[str]:
         return StoredColumn(self.result, "names", "text").texts(self._entries.take(_ENTRY, places)["row"])
@@ -93,6 +93,22 @@ class NameIndex:
     def read_ahead(self) -> None:
         self._entries.read_ahead()
         self._directory.read_ahead()
+
+
+def match_hashes(
+    entries: NDArray[np.uint64], starts: Integers, stops: Integers, hashes: Hashes
+) -> tuple[Integers, Integers]:
+    """Looks for each hash among its own range of the entries, which are three numbers each."""
+    places, rows = np.empty(len(hashes), np.int64), np.empty(len(hashes), np.int64)
+    if native:
+        native.match_hashes(entries, starts, stops, np.ascontiguousarray(hashes), places, rows)
+        return places, rows
+    candidates, owners = spread(starts, stops - starts), np.arange(len(hashes)).repeat(stops - starts)
+    found = entries.reshape(-1, 3)[candidates]
+    hits = (found[:, :2] == hashes[owners]).all(axis=1)
+    places[:] = rows[:] = -1
+    places[owners[hits]], rows[owners[hits]] = candidates[hits], found[hits, 2]
+    return places, rows
 
 
 def write_name_index(draft: Draft, batches: Iterable["pa.Array"]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-/* Verifying pages of a mapped file without the GIL. native.pyi describes the function, and mapped.py the
+/* Verifying pages of a mapped file without the GIL. native.pyi describes the functions, and mapped.py the
  * file. */
 #include <Python.h>
 #include <sys/mman.h>
@@ -7,6 +7,7 @@
 
 #include "bytes.h"
 #include "crc32c.h"
+#include "name_index.h"
 
 enum { PAGE_BYTES = 4096, CHECKSUM_BYTES = 4 };
 
@@ -110,7 +111,11 @@ static PyObject *py_verify(PyObject *Py_UNUSED(module), PyObject *args) {
     return result;
 }
 
-static PyMethodDef functions[] = {{"verify", py_verify, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
+static PyMethodDef functions[] = {
+    {"verify", py_verify, METH_VARARGS, NULL},
+    {"match_hashes", py_match_hashes, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
 
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "native", .m_methods = functions};
 
