@@ -132,7 +132,9 @@ WORKLOADS = {
         warm_up=2.0,
         shortlist=("jpeg", 2),
     ),
-    "released": Workload("Beside version 0.1, 256 px PNG", ("i1loader", "released", "packed"), repeats=2),
+    # One round's ratio strays by a tenth, which is more than these two workloads' margins.
+    "jpeg-limit": Workload("Beside libjpeg-turbo, 256 px JPEG", ("i1loader", "libjpeg"), format="JPEG", repeats=4),
+    "released": Workload("Beside version 0.1, 256 px PNG", ("i1loader", "released", "packed"), repeats=4),
     "memory": Workload("Memory, 256 px PNG", ("16-threads",)),
     # The target is within a tenth of the ideal, and one round's ratio strays by more than that.
     "threads": Workload("Threads, 256 px PNG", ("one-thread", "one-thread-two-cores", "two-threads"), repeats=5),

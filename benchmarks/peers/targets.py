@@ -1,6 +1,7 @@
 """The targets, and whether a run met them."""
 
 from dataclasses import dataclass
+from statistics import median
 from typing import Literal
 
 from benchmarks.peers.plan import CONTENDERS, FEATURES, LIMIT, PEERS
@@ -30,7 +31,7 @@ class Verdict:
     is_most: bool
     outcome: Literal["met", "MISSED", "reported", "not judged"]
     measured: float | None = None
-    """From the medians."""
+    """The median of the rounds. A ratio is taken within each, since the machine's speed drifts between them."""
     by_round: tuple[float, ...] = ()
     note: str = ""
 
@@ -46,7 +47,7 @@ TARGETS = (
     Target("256 px: I1Loader / version 0.1", "released", "i1loader", ("released",), 1.15),
     Target("256 px: on pack's PNGs / version 0.1 on Pillow's", "released", "packed", ("released",), 1.4),
     Target("256 px JPEG: I1Loader / fastest peer", "jpeg", "i1loader", PEERS, 1.15),
-    Target("256 px JPEG: I1Loader / libjpeg-turbo alone", "jpeg", "i1loader", ("libjpeg",), 0.85, "share"),
+    Target("256 px JPEG: I1Loader / libjpeg-turbo alone", "jpeg-limit", "i1loader", ("libjpeg",), 0.85, "share"),
     Target("Large JPEG: I1Loader / fastest peer", "jpeg-large", "i1loader", PEERS, 1.15),
     Target("Large JPEG: I1Loader / libjpeg-turbo alone", "jpeg-large", "i1loader", ("libjpeg",), 0.85, "share"),
     Target("Peak memory at 256 px, 16 threads", "memory", "16-threads", (), 600, "megabytes", _PEAK),
@@ -83,12 +84,12 @@ def _judge(target: Target, results: dict[str, Result]) -> Verdict:
     ours, figure = results[target.contender], target.figure
     if rivals:
         best = (max if figure == _RATE else min)(rivals, key=lambda name: results[name].median(figure))
-        measured = ours.median(figure) / results[best].median(figure)
         by_round = [own / other for own, other in zip(ours.values(figure), results[best].values(figure), strict=True)]
         notes = [best] * (len(target.rivals) > 1) + notes
     else:
         unit = 1e6 if target.unit == "megabytes" else 1
-        measured, by_round = ours.median(figure) / unit, [value / unit for value in ours.values(figure)]
+        by_round = [value / unit for value in ours.values(figure)]
+    measured = median(by_round)
     figures = measured, tuple(by_round), "; ".join(notes)
     if left_out or target.bound is None:
         return Verdict(*heading, "not judged" if left_out else "reported", *figures)
