@@ -114,14 +114,14 @@ KERNEL void convert(const uint8_t *from, void *to, size_t count, SampleType type
 
 KERNEL void publish(void) { _mm_sfence(); }
 
+/* One channel at a time: on AMD's processors, streaming to three places in turn takes 60% longer. */
 KERNEL void stream_pixels(const uint8_t *pixels, int width, float *to, size_t gap) {
-    for (int x = 0; x < width; x += LINE_FLOATS) {
-        const Vector first = load(pixels + 4 * x), second = load(pixels + 4 * x + LANES);
-        UNROLLED for (int c = 0; c < 3; c++) {
-            const Vector places = _mm256_broadcastsi128_si256(
-                _mm_setr_epi32(TWICE(c), TWICE(c + 4), TWICE(c + 8), TWICE(c + 12)));
-            stream_line(to + c * gap + x, normalize_picked(first, places), normalize_picked(second, places));
-        }
+    UNROLLED for (int c = 0; c < 3; c++) {
+        const Vector places =
+            _mm256_broadcastsi128_si256(_mm_setr_epi32(TWICE(c), TWICE(c + 4), TWICE(c + 8), TWICE(c + 12)));
+        for (int x = 0; x < width; x += LINE_FLOATS)
+            stream_line(to + c * gap + x, normalize_picked(load(pixels + 4 * x), places),
+                        normalize_picked(load(pixels + 4 * x + LANES), places));
     }
 }
 
