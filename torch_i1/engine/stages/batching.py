@@ -71,6 +71,8 @@ class Batcher(ThreadedStage[Examples, _Job, Batch | ByRow[Batch, Sample]]):
         return ByRow(list(map(job.row, range(len(job.spans)))), self._collate, partial(sample_at, row=0))
 
     def _stack(self, column: Any) -> Any:
+        if isinstance(column, list):
+            return stack(column)
         if isinstance(column, Arrays):
             return to_tensor(column.stacked(lambda size: self.buffers.empty((size,), torch.uint8)))
         return stack(as_list(column))

@@ -39,10 +39,13 @@ class _Reader:
         while pools and consumed < wanted:
             source = self._turn if self._turn in pools else list(pools)[consumed % len(pools)]
             used[source] = pool = pools[source]
-            if (is_sound := pool.draw(drawn)) is None:
+            # A source that is left alone has all further turns.
+            turns = wanted - consumed if len(pools) == 1 else 1
+            consumed += (added := pool.draw(turns, drawn))
+            if added < turns:
                 del pools[source]
-            elif is_sound:
-                consumed, self._turn = consumed + 1, next(self._turns)
+            else:
+                self._turn = next(self._turns)
         for source, pool in used.items():
             self._cursors[source] = pool.cursor()
         self._consumed = consumed

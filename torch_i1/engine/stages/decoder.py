@@ -25,6 +25,7 @@ _VIEWING = Viewing()
 _CONTAINER = attrgetter("container")
 # A mask is True from this value up. Beside an edge, the ripple of a Lanczos resize stays above it.
 _MASK_WHITE = 240
+_Allocate: TypeAlias = Callable[[tuple[int, ...]], Any]
 
 
 class Decoding(Protocol):
@@ -80,7 +81,7 @@ class ImageDecoding:
         self._placements, self.pixels = crops.placements, crops.pixels * len(keys)
         common = shape or (originals[0] if len(set(originals)) == 1 else None)
 
-        def set_aside(channels: int, allocate: Callable[[tuple[int, ...]], Any]) -> Any:
+        def set_aside(channels: int, allocate: _Allocate) -> Any:
             if common:
                 return allocate((len(originals), channels, *common))
             return [allocate((channels, *size)) for size in originals]

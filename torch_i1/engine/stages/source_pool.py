@@ -54,20 +54,23 @@ class SourcePool:
         ]
         return self._cursor._replace(open=tuple(unfinished))
 
-    def draw(self, drawn: DrawnRecords) -> bool | None:
-        """Adds the next record. False if that was a stretch of damage, and None at the end of a finite pass."""
+    def draw(self, count: int, drawn: DrawnRecords) -> int:
+        """Adds so many sound records, and returns how many. They are fewer only at the end of a finite pass."""
+        added = 0
         while True:
             for block, record in self._draws:
                 # What the selection removes counts as drawn, so that a cursor holds under any other selection.
                 self._drawn[block] += 1
                 removed = self._segments[block].removed
-                if not (removed and removed[record]):
-                    if is_sound := drawn.add(self._spans[block], self._segments[block].records[record]):
-                        self._empty_in_a_row = 0
-                    return is_sound
+                if removed and removed[record]:
+                    continue
+                if drawn.add(self._spans[block], self._segments[block].records[record]):
+                    added, self._empty_in_a_row = added + 1, 0
+                    if added == count:
+                        return added
             drawn.let_go_of_blocks()
             if not self._refill():
-                return None
+                return added
 
     def request(self) -> bool:
         """Choose the next pool's blocks and start fetching them. False at the end of a finite pass."""
