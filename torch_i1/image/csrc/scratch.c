@@ -19,6 +19,8 @@ static void clear(Buffer *buffer) {
 void *buffer_reserve(Buffer *buffer, uint64_t size) {
     if (size > buffer->capacity) {
         clear(buffer);
+        /* Growing by a little for each larger file would leave malloc with holes that nothing fits. */
+        if (size <= KEPT_BUFFER_BYTES / 2) size = 2ull << (63 - __builtin_clzll(size));
         if (size <= PTRDIFF_MAX && (buffer->data = allocate((size_t)size))) buffer->capacity = (size_t)size;
     }
     return buffer->data;
