@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from torch_i1.base.packed import Slices
 from torch_i1.sources.selection.cache import Draft, Result
-from torch_i1.sources.selection.mapped import Integers, spread
+from torch_i1.sources.selection.mapped import Integers, Mapped, Ranges, spread
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -111,18 +111,17 @@ class StoredColumn:
         self.result, self.kind, self._prefix = result, kind, prefix
 
     def valid(self, rows: Integers) -> NDArray[np.bool_]:
-        return self._take("valid", "bool", rows)
+        return self._file("valid").take(np.bool_, rows)
 
     def numbers(self, rows: Integers) -> NDArray[Any]:
         """With zero for NULL."""
-        return self._take("values", self.kind, rows)
+        return self._file("values").take(self.kind, rows)
 
     def slices(self, rows: Integers) -> Slices:
         """Each cell's place in the mapped file, with no bytes for NULL."""
-        starts, stops = self._ranges(rows)
-        values = self.result.files[f"{self._prefix}.values"]
-        values.check(starts, stops)
-        return Slices((memoryview(values.data),), np.array((starts, stops), np.int64).T.tobytes())
+        ranges, values = self._ranges(rows), self._file("values")
+        values.check(ranges)
+        return Slices((memoryview(values.data),), ranges.tobytes())
 
     def texts(self, rows: Integers) -> list[str]:
         return [str(each, errors="replace") for each in self.slices(rows)]
@@ -134,13 +133,13 @@ class StoredColumn:
         children = [StoredColumn(self.result, f"{self._prefix}.{n}", k) for n, k in enumerate(_children(self.kind))]
         match self.kind:
             case "text" | "bytes":
-                values, offsets = (self.result.files[f"{self._prefix}.{part}"] for part in ("values", "offsets"))
-                values.check(*self._ranges(rows))
+                values, offsets = self._file("values"), self._file("offsets")
+                values.check(self._ranges(rows))
                 buffers = [None, *(pa.py_buffer(file.unverified(np.uint8)) for file in (offsets, values))]
                 whole = pa.Array.from_buffers(arrow_type(self.kind), offsets.size // 8 - 1, buffers)
                 return whole.take(pa.array(rows, mask=nulls))
             case ["list", _]:
-                starts, stops = self._ranges(rows)
+                starts, stops = self._ranges(rows).T
                 items = children[0].arrow(spread(starts, stops - starts))
                 edges = np.concatenate([[0], (stops - starts).cumsum()])
                 return pa.LargeListArray.from_arrays(edges, items, mask=pa.array(nulls))
@@ -153,14 +152,11 @@ class StoredColumn:
         for file in self.result.files.values():
             file.read_ahead()
 
-    def _ranges(self, rows: Integers) -> tuple[Integers, Integers]:
-        # For the row -1 both are the first offset, so the range is empty.
-        return self.result.files[f"{self._prefix}.offsets"].take_pairs(np.maximum(rows, 0), rows + 1)
+    def _ranges(self, rows: Integers) -> Ranges:
+        return self._file("offsets").take_ranges(rows)
 
-    def _take(self, part: str, dtype: str, rows: Integers) -> NDArray[Any]:
-        values, present = np.zeros(len(rows), dtype), rows >= 0
-        values[present] = self.result.files[f"{self._prefix}.{part}"].take(dtype, rows[present])
-        return values
+    def _file(self, part: str) -> Mapped:
+        return self.result.files[f"{self._prefix}.{part}"]
 
 
 def _has_offsets(kind: Kind) -> bool:

@@ -42,11 +42,13 @@ class Joiner:
         hashes = hash_names(names if self._parts else ())
         for index, kept, stored in self._parts:
             _, rows = index.find(hashes)
-            columns |= {column.name: column.read(rows) for column in kept}
+            has_gaps = -1 in (numbers := rows.tolist())
+            for column in kept:
+                columns[column.name] = column.read(rows, has_gaps=has_gaps)
             if stored is None:
                 continue
             more: Sequence[list[str] | None] = split_cells(stored.slices(rows), CAPTION_SEPARATOR)
-            if -1 in (numbers := rows.tolist()):
+            if has_gaps:
                 more = [None if row < 0 else texts for row, texts in zip(numbers, more, strict=True)]
             captions = more if captions is None else list(map(_together, captions, more))
         return JoinedRows(captions, columns)
@@ -78,10 +80,13 @@ class _Kept:
                 )
             self.type = np.dtype(np.float64)
 
-    def read(self, rows: Integers) -> NDArray[Any] | list[str]:
+    def read(self, rows: Integers, *, has_gaps: bool) -> NDArray[Any] | list[str]:
+        """``has_gaps`` says whether any row is -1."""
         if self.type is str:
             return self._column.texts(rows)
         values = self._column.numbers(rows).astype(self.type, copy=False)
+        if not (has_gaps or self._has_nulls):
+            return values
         present = self._column.valid(rows) if self._has_nulls else rows >= 0
         if not present.all():
             # Integers can lack a row only for a record that is not selected, but was asked for by its name.

@@ -23,6 +23,8 @@ except ImportError:
     native = None  # type: ignore[assignment]
 
 Integers: TypeAlias = NDArray[np.int64]
+Ranges: TypeAlias = NDArray[np.int64]
+"""Contiguous, and of shape (ranges, 2): each one's start and stop."""
 
 _PAGE = 4096
 _CHECKSUM = np.dtype("<u4")
@@ -96,6 +98,7 @@ class Mapped:
         self._checksums = np.frombuffer(self.data, _CHECKSUM, pages, padded)
         # Slot p % len holds p + 1 once page p is verified. Pages share slots, so that the memory has a bound.
         self._verified = np.zeros(min(pages, _PAGES_REMEMBERED) or 1, np.uint32)
+        self._pages = self._content, self._checksums, self._verified
         self._is_slow = True
 
     def unverified(self, dtype: DTypeLike) -> NDArray[Any]:
@@ -106,7 +109,7 @@ class Mapped:
 
     def read(self, start: int, stop: int) -> memoryview:
         self.read_ahead(start, stop)
-        self.check(np.array([start]), np.array([stop]))
+        self.check(np.array([[start, stop]], np.int64))
         return self._content[start:stop]
 
     def read_ahead(self, start: int = 0, stop: int | None = None) -> None:
@@ -116,26 +119,32 @@ class Mapped:
             self.data.madvise(mmap.MADV_WILLNEED, place, step)
 
     def take(self, dtype: DTypeLike, items: Integers) -> NDArray[Any]:
-        values = self.unverified(dtype)
-        starts = items * values.itemsize
-        self.check(starts, starts + values.itemsize)
-        return values.take(items)
+        """Of a file of such values. The item -1 is zero."""
+        return self._gather(items, np.zeros(len(items), dtype))
 
-    def take_pairs(self, firsts: Integers, seconds: Integers) -> tuple[Integers, Integers]:
-        """Of a file of 64-bit offsets. Each second item is its first, or the one after that."""
-        offsets = self.unverified("<i8")
-        self.check(8 * firsts, 8 * seconds + 8)
-        return offsets[firsts], offsets[seconds]
+    def take_ranges(self, items: Integers) -> Ranges:
+        """Of a file of 64-bit offsets: each item and the one after it. The item -1 is an empty range."""
+        return self._gather(items, np.zeros((len(items), 2), "<i8"))
 
-    def check(self, starts: Integers, stops: Integers) -> None:
+    def check(self, ranges: Ranges) -> None:
         """Verifies these ranges of bytes."""
         if native and CRC32C:
-            ranges = np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(stops, np.int64)
-            is_sound, wait = native.verify(
-                self._content, self._checksums, self._verified, *ranges, self._is_slow, CRC32C
-            )
+            self._heed(*native.verify(self._pages, self._is_slow, CRC32C, ranges))
         else:
-            is_sound, wait = self._verify(starts, stops)
+            self._heed(*self._verify(*ranges.T))
+
+    def _gather(self, items: Integers, out: NDArray[Any]) -> NDArray[Any]:
+        """Fills each row of ``out`` with the verified values that start at its item."""
+        if native and CRC32C:
+            items = np.ascontiguousarray(items, np.int64)
+            self._heed(*native.gather(self._pages, self._is_slow, CRC32C, items, out.itemsize, out))
+        elif (present := items >= 0).any():
+            firsts, width = items[present, None], out[0:1].size
+            self.check((firsts + np.array([0, width])) * out.itemsize)
+            out.reshape(-1, width)[present] = self.unverified(out.dtype)[firsts + np.arange(width)]
+        return out
+
+    def _heed(self, is_sound: bool, wait: float | None) -> None:
         if not is_sound:
             self._on_damage(self._is_in_place())
         if wait is not None:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from torch_i1.sources.selection import database
 from torch_i1.sources.selection.cache import Draft, Result
 from torch_i1.sources.selection.columns import ColumnWriter, StoredColumn
-from torch_i1.sources.selection.mapped import Integers, spread
+from torch_i1.sources.selection.mapped import Integers, Ranges, spread
 
 try:
     import torch_i1.sources.selection.native as native
@@ -75,14 +75,14 @@ class NameIndex:
         self.digest: str = result.facts["digest"]
         """Depends on the set of names alone."""
         self._entries, self._directory = result.files["entries"], result.files["directory"]
+        self._numbers = self._entries.unverified("<u8")
         self._shift = np.uint64(64 - result.facts["bits"])
 
     def find(self, hashes: Hashes) -> tuple[Integers, Integers]:
         """Each name's place and row, or -1 and -1."""
-        buckets = (hashes[:, 0] >> self._shift).view(np.int64)
-        starts, stops = self._directory.take_pairs(buckets, buckets + 1)
-        self._entries.check(starts * _ENTRY.itemsize, stops * _ENTRY.itemsize)
-        return match_hashes(self._entries.unverified("<u8"), starts, stops, hashes)
+        ranges = self._directory.take_ranges((hashes[:, 0] >> self._shift).view(np.int64))
+        self._entries.check(ranges * _ENTRY.itemsize)
+        return match_hashes(self._numbers, ranges, hashes)
 
     def names_at(self, places: Integers) -> list[str]:
         return StoredColumn(self.result, "names", "text").texts(self._entries.take(_ENTRY, places)["row"])
@@ -95,14 +95,13 @@ class NameIndex:
         self._directory.read_ahead()
 
 
-def match_hashes(
-    entries: NDArray[np.uint64], starts: Integers, stops: Integers, hashes: Hashes
-) -> tuple[Integers, Integers]:
+def match_hashes(entries: NDArray[np.uint64], ranges: Ranges, hashes: Hashes) -> tuple[Integers, Integers]:
     """Looks for each hash among its own range of the entries, which are three numbers each."""
     places, rows = np.empty(len(hashes), np.int64), np.empty(len(hashes), np.int64)
     if native:
-        native.match_hashes(entries, starts, stops, np.ascontiguousarray(hashes), places, rows)
+        native.match_hashes(entries, ranges, np.ascontiguousarray(hashes), places, rows)
         return places, rows
+    starts, stops = ranges.T
     candidates, owners = spread(starts, stops - starts), np.arange(len(hashes)).repeat(stops - starts)
     found = entries.reshape(-1, 3)[candidates]
     hits = (found[:, :2] == hashes[owners]).all(axis=1)
