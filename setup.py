@@ -7,7 +7,7 @@ from setuptools import Extension, setup
 # Fused multiply-adds would round the resize weights differently from one processor to the next.
 # Python's own -fwrapv would slow the portable loops.
 FLAGS = ["-std=gnu11", "-O3", "-g0", "-ffp-contract=off", "-fno-wrapv", "-fvisibility=hidden"]
-PACKAGES = ["image", "storage", "tfrecord", "sources/containers", "sources/selection"]
+PACKAGES = ["base", "image", "storage", "tfrecord", "sources/containers", "sources/selection"]
 
 
 def extension_in(package: str) -> Extension:

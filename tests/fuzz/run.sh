@@ -12,7 +12,7 @@ cd "$build"
 find torch_i1 -name '*.so' -delete
 
 # KEPT_BUFFER_BYTES=0 gives each image buffers of its exact size, so that no overrun hides in a larger one.
-for package in image tfrecord sources/containers sources/selection; do
+for package in base image tfrecord sources/containers sources/selection; do
     gcc -shared -fPIC -std=gnu11 -O1 -g -Wall -Wextra -Werror -ffp-contract=off \
         -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
         -DKEPT_BUFFER_BYTES=0 -DPy_LIMITED_API=0x030B0000 -DPY_SSIZE_T_CLEAN \

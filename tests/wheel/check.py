@@ -14,7 +14,7 @@ import torch_i1
 from torch_i1.image import decoder_name
 
 assert Path(torch_i1.__file__).is_relative_to(sys.prefix), f"This is the source tree: {torch_i1.__file__}"
-for package in ("image", "storage", "tfrecord", "sources.containers", "sources.selection"):
+for package in ("base", "image", "storage", "tfrecord", "sources.containers", "sources.selection"):
     importlib.import_module(f"torch_i1.{package}.native")
 assert decoder_name() == ("avx2" if platform.machine() == "x86_64" else "neon"), decoder_name()
 assert list(Path(torch_i1.__file__).parent.glob("align/*.cu")), "The CUDA kernels' source is missing."
