@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple
 BATCH_SIZE = 64
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build" / "benchmarks"
+MEASURED_SUFFIX = ".measured"
+"""Of a file beside the job's. Once it is there, the process is copying out samples, whose memory does not count."""
 
 Settings = dict[str, Any]
 Method = Literal["steady", "gil", "gil clock", "slow reads", "warm pass", "cold pass"]

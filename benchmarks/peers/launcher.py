@@ -14,7 +14,7 @@ from benchmarks._trees import RELEASED as RELEASED_TREE
 from benchmarks._trees import surroundings
 from benchmarks.peers.child.memory import memory_of_tree
 from benchmarks.peers.environments import RELEASED, python_of
-from benchmarks.peers.job import BUILD, ROOT, Job, Measurement, RunError
+from benchmarks.peers.job import BUILD, MEASURED_SUFFIX, ROOT, Job, Measurement, RunError
 
 LOG = BUILD / "peers.log"
 _SHIMS = {"slow reads": "slow_reads.c", "gil clock": "gil_clock.c"}
@@ -47,13 +47,15 @@ class Launcher:
         server, path = self._servers[key], Path(self._scratch.name, "job")
         assert server.stdin and server.stdout
         path.write_bytes(pickle.dumps(job))
+        (measured := path.with_suffix(MEASURED_SUFFIX)).unlink(missing_ok=True)
         logged = LOG.stat().st_size
         with suppress(BrokenPipeError):
             print(path, file=server.stdin, flush=True)
         peak, pause = 0, _LEAST_PAUSE_SECONDS
         while not select.select([server.stdout], [], [], pause)[0]:
             began = time.thread_time()
-            peak = max(peak, memory_of_tree(server.pid))
+            if (memory := memory_of_tree(server.pid)) > peak and not measured.exists():
+                peak = memory
             pause = max(_LEAST_PAUSE_SECONDS, _PAUSE_PER_CPU_SECOND * (time.thread_time() - began))
         if (status := server.stdout.readline().strip()) != "0":
             self._stop(key)

@@ -13,7 +13,7 @@ from typing import NoReturn
 import psutil  # type: ignore[import-untyped]
 
 from benchmarks.peers.child.methods import Start, measure
-from benchmarks.peers.job import Job, RunError
+from benchmarks.peers.job import MEASURED_SUFFIX, Job, RunError
 
 _PATIENCE_SECONDS = 300
 
@@ -44,7 +44,7 @@ def _run(job: Job, start: Start, path: Path) -> NoReturn:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.sched_setaffinity(0, job.cores)
         signal.alarm(round(_PATIENCE_SECONDS + job.warm_up + 2 * job.seconds))
-        path.write_bytes(pickle.dumps(measure(job, start)))
+        path.write_bytes(pickle.dumps(measure(job, start, path.with_suffix(MEASURED_SUFFIX).touch)))
         _end_workers()
         status = 0
     except RunError as error:

@@ -56,10 +56,11 @@ class _Consumer:
         return float(sum(times.user + times.system for times in map(psutil.Process.cpu_times, self._tree)))
 
 
-def measure(job: Job, start: Start) -> Measurement:
+def measure(job: Job, start: Start, on_measured: Callable[[], None]) -> Measurement:
     method = _one_pass if job.method in ("warm pass", "cold pass") else _steady
     measurement, batch = method(job, start)
     measurement.peak_bytes = memory_of_tree(os.getppid())
+    on_measured()
     if batch.images is not None:
         measurement.names = batch.names
         measurement.samples = _sample(batch, job.size)
