@@ -54,7 +54,8 @@ class Batcher(ThreadedStage[Examples, _Job, Batch | ByRow[Batch, Sample]]):
         columns = {name: None if name in keys else self._stack(each) for name, each in chunk.columns.items()}
         seeds = chunk.spans.roll("transform").tolist() if transform else []
         job = _Job(chunk.spans, decoding, columns | decoding.columns, seeds)
-        fitting, threads = _WORKING_BYTES // max(decoding.nbytes, 1), self.threads
+        # One of the chunks that fit only waits for its turn, so the others must keep the threads busy.
+        fitting, threads = _WORKING_BYTES // max(decoding.nbytes, 1) - 1, self.threads
         per_task = -(-rows // self._count_tasks(0 if transform else decoding.pixels, max(fitting, 1)))
         for first in range(0, rows, per_task):
             job.tasks.append(threads.submit(self._work, job, range(first, min(rows, first + per_task)), threads))

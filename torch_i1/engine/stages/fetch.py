@@ -1,5 +1,6 @@
 """Reading the bytes of spans, in parallel and ahead of time."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -29,6 +30,9 @@ _SECONDS_PER_TASK = 0.005
 _REMOTE_BLOCK_THREADS = 32
 # Remote records are fetched so far ahead that a few retries in a row do not hold up a step.
 _AHEAD_RECORDS, _AHEAD_BYTES, _AHEAD_CHUNKS = 1024, 128 * 2**20, 128
+# From a warm cache, reading a large chunk ahead costs its memory and gains next to nothing. So that begins only once
+# the wait for such chunks has taken more than this share of the time, for so many in a row.
+_LARGE_CHUNK_BYTES, _BEARABLE_WAIT, _LONG_WAITS = 64 * 2**20, 0.1, 2
 
 
 class OpenBlock:
@@ -69,7 +73,9 @@ class Fetcher(ThreadedStage[Spans | Span, _Job, Frames | OpenBlock]):
         self._context, self.parts = context, parts
         # Of the last two batches. The lesser counts, since one that merely waited for a core looks slow too.
         self._seconds_per_read = deque([_SECONDS_PER_TASK], maxlen=2)
-        self._wanted_depth, self._earlier_misses = self.depth, context.counters.cache_misses
+        self._depth = self._wanted_depth = self.depth
+        self._earlier_misses = context.counters.cache_misses
+        self._is_large, self._long_waits, self._last_handover = False, 0, -math.inf
 
     def open(self) -> None:
         super().open()
@@ -97,7 +103,10 @@ class Fetcher(ThreadedStage[Spans | Span, _Job, Frames | OpenBlock]):
             return time.perf_counter() - began
 
         rows = len(chunk)
-        if all(map(attrgetter("local"), shards)) or all(shard.is_on_disk for shard in shards):
+        is_on_disk = all(map(attrgetter("local"), shards)) or all(shard.is_on_disk for shard in shards)
+        self._is_large = is_on_disk and edges[-1] >= _LARGE_CHUNK_BYTES
+        self._choose_depth()
+        if is_on_disk:
             per_task = max(round(_SECONDS_PER_TASK / min(self._seconds_per_read)), -(-rows // _RECORD_THREADS))
         else:
             per_task = rows  # The network reads them all at once, while one thread waits.
@@ -110,14 +119,26 @@ class Fetcher(ThreadedStage[Spans | Span, _Job, Frames | OpenBlock]):
     def finish(self, job: _Job) -> Frames | OpenBlock:
         if isinstance(job, OpenBlock):
             return job
-        frames, tasks = job
+        (frames, tasks), began = job, time.perf_counter()
         self._seconds_per_read.append(sum(map(Task.result, tasks)) / len(frames.spans))
+        self._count_wait(began)
         # By degrees, so that the first batch has the network to itself and a short look at the data stays cheap.
         # While the disk cache has it all, reading further ahead would only push bytes out of the processor's cache.
         if self._context.counters.cache_misses > self._earlier_misses or not self._context.options.cache_bytes:
-            self.depth += 1
-        self.depth = min(self.depth, self._wanted_depth)
+            self._depth += 1
+        self._depth = min(self._depth, self._wanted_depth)
+        self._choose_depth()
         return frames
+
+    def _count_wait(self, began: float) -> None:
+        now = time.perf_counter()
+        if self.depth == 1:
+            is_long = now - began > _BEARABLE_WAIT * (now - self._last_handover)
+            self._long_waits = self._long_waits + 1 if is_long else 0
+        self._last_handover = now
+
+    def _choose_depth(self) -> None:
+        self.depth = 1 if self._is_large and self._long_waits < _LONG_WAITS else self._depth
 
     def open_block(self, span: Span) -> OpenBlock:
         read = partial(self._read_for_block, set(), span.shard)
