@@ -1,5 +1,6 @@
 """Builds the C extensions. The rest of the package's description is in setup.cfg."""
 
+import sys
 from glob import glob
 
 from setuptools import Extension, setup
@@ -7,6 +8,8 @@ from setuptools import Extension, setup
 # Fused multiply-adds would round the resize weights differently from one processor to the next.
 # Python's own -fwrapv would slow the portable loops.
 FLAGS = ["-std=gnu11", "-O3", "-g0", "-ffp-contract=off", "-fno-wrapv", "-fvisibility=hidden"]
+# auditwheel refuses an extension that names no C library, and the linker drops one that is never called.
+LINK_FLAGS = ["-Wl,--no-as-needed"] if sys.platform == "linux" else []
 PACKAGES = ["base", "image", "storage", "tfrecord", "sources/containers", "sources/selection"]
 
 
@@ -18,6 +21,7 @@ def extension_in(package: str) -> Extension:
         include_dirs=["torch_i1/csrc"],
         define_macros=[("Py_LIMITED_API", "0x030B0000"), ("PY_SSIZE_T_CLEAN", None)],
         extra_compile_args=FLAGS,
+        extra_link_args=LINK_FLAGS,
         libraries=["m"],
         py_limited_api=True,
         # Without a compiler the install succeeds, and each package takes its plain route.
